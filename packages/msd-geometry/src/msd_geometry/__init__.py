@@ -1,0 +1,20 @@
+"""Cameras, captures, point memory and the footprint splat."""
+
+from msd_geometry.cameras import Cameras, Size
+from msd_geometry.contracts import InputError, Settings, tensor_record
+from msd_geometry.memory import Memory, build_memory
+from msd_geometry.splat import Warp, splat
+from msd_geometry.views import Views
+
+__all__ = [
+    "Cameras",
+    "InputError",
+    "Memory",
+    "Settings",
+    "Size",
+    "Views",
+    "Warp",
+    "build_memory",
+    "splat",
+    "tensor_record",
+]

@@ -1,0 +1,50 @@
+"""Resampling and filling of image tensors."""
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from msd_geometry.cameras import Size, covering_size
+
+Images = Float[Tensor, "views channels height width"]
+
+
+def resize_images(images: Images, size: Size) -> Images:
+    """Antialiased bicubic resampling of values in [0, 1]."""
+    if images.shape[-2:] == size:
+        return images
+    return F.interpolate(images, size, mode="bicubic", antialias=True).clamp(0, 1)
+
+
+def fit_images(images: Images, size: Size) -> Images:
+    """Scale to cover `size`, then crop about the centre, as `Cameras.fitted` does to cameras."""
+    height, width = covering_size((images.shape[-2], images.shape[-1]), size)
+    top, left = (height - size[0]) // 2, (width - size[1]) // 2
+    return resize_images(images, (height, width))[..., top : top + size[0], left : left + size[1]]
+
+
+def sample_images(images: Images, pixels: Float[Tensor, "views 2 rows columns"], mode: str = "bilinear") -> Images:
+    """Read each image at pixel coordinates (x, y). The border repeats outwards."""
+    extent = pixels.new_tensor([images.shape[-1], images.shape[-2]])
+    grid = pixels.permute(0, 2, 3, 1) * (2 / extent) - 1
+    return F.grid_sample(images, grid.clamp(-2, 2), mode=mode, padding_mode="border", align_corners=False)
+
+
+def blur_images(images: Images, sigma: float) -> Images:
+    """Gaussian blur. The border repeats outwards."""
+    radius, channels = max(1, round(2.5 * sigma)), images.shape[1]
+    offsets = torch.arange(-radius, radius + 1, device=images.device, dtype=images.dtype)
+    kernel = torch.softmax(-0.5 * (offsets / sigma) ** 2, 0).repeat(channels, 1, 1, 1)
+    across = F.conv2d(F.pad(images, (radius,) * 4, mode="replicate"), kernel, groups=channels)
+    return F.conv2d(across, kernel.mT, groups=channels)
+
+
+def fill_holes(images: Images, known: Float[Tensor, "views 1 height width"], empty: float = 0.5) -> Images:
+    """Extend the known pixels smoothly into the rest, by push-pull. An image with none known becomes `empty`."""
+    if max(images.shape[-2:]) == 1:
+        return torch.where(known > 0, images, empty)
+    weight = F.avg_pool2d(known, 2, ceil_mode=True)
+    coarse = F.avg_pool2d(images * known, 2, ceil_mode=True) / weight.clamp(min=1e-12)
+    coarse = fill_holes(coarse, (4 * weight).clamp(max=1), empty)
+    return torch.lerp(F.interpolate(coarse, images.shape[-2:], mode="bilinear"), images, known)

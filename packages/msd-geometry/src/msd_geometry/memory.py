@@ -1,0 +1,71 @@
+"""The memory: points lifted from observed pixels."""
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float, Int64
+from torch import Tensor
+
+from msd_geometry.cameras import Cameras
+from msd_geometry.contracts import InputError, tensor_record
+from msd_geometry.views import Views, complete_depth
+
+STEEPEST_SLOPE = 10.0
+"""Depth change over sideways distance between neighbouring pixels, past which they may be different surfaces."""
+SKY_RATIO = 30.0
+"""Depths this many times beyond the near part of a scene do not count towards its scale."""
+
+
+@tensor_record
+class Memory:
+    position: Float[Tensor, "points 3"]
+    footprint: Float[Tensor, "points 2 3"]
+    """The two sides of the parallelogram that the source pixel covers on its surface."""
+    colour: Float[Tensor, "points 3"]
+    confidence: Float[Tensor, "points"]
+    source: Int64[Tensor, "points"]
+    """Index into `cameras`."""
+    imagined: Bool[Tensor, "points"]
+    cameras: Cameras
+    scene_depth: float
+    """Median depth of the source views, sky apart: the unit of length that the model works in."""
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+
+def build_memory(views: Views, *, imagined: bool = False) -> Memory:
+    """Lift every usable pixel of `views`."""
+    measured = views.depth[views.depth > 0]
+    if not len(measured):
+        raise InputError("the observed frames hold no depth: every depth value is 0")
+    near = measured.kthvalue(1 + len(measured) // 10).values
+    scene_depth = float(measured[measured < SKY_RATIO * near].median())
+    lifted = [_lift(views[[index]], index) for index in range(len(views.cameras))]
+    position, footprint, colour, confidence, source = (torch.cat(column) for column in zip(*lifted, strict=True))
+    marks = torch.full_like(source, imagined, dtype=torch.bool)
+    return Memory(position, footprint, colour, confidence, source, marks, views.cameras, scene_depth)
+
+
+def _lift(view: Views, index: int) -> tuple[Tensor, ...]:
+    depth, confidence = complete_depth(view.depth)
+    rays = view.cameras.rays(depth.device)[0]
+    axes = view.cameras.world_from_camera[0, :3, :2].to(depth)
+    fx, fy = view.cameras.intrinsics[0, :2].tolist()
+    steps = _depth_step(depth, fx), _depth_step(depth.mT, fy).mT
+    sides = [axes[:, i, None, None] * (depth / focal) + rays * steps[i] for i, focal in enumerate((fx, fy))]
+    kept = confidence.flatten().nonzero()[:, 0]
+    planes = view.cameras.unproject(depth)[0], torch.cat(sides), view.images[0], confidence
+    position, footprint, colour, confidence = (plane.flatten(1).T.index_select(0, kept) for plane in planes)
+    return position, footprint.unflatten(1, (2, 3)), colour, confidence[:, 0], torch.full_like(kept, index)
+
+
+def _depth_step(depth: Tensor, focal: float) -> Tensor:
+    """The change of depth across each pixel along the last axis, on that pixel's own surface."""
+    steps = F.pad(depth.diff(dim=-1), (1, 1))
+    before, after = steps[..., :-1], steps[..., 1:]
+    # A steep step that repeats is a surface at a grazing angle, such as far ground; a lone one is a silhouette.
+    repeats = (before - after).abs() < 0.3 * torch.maximum(before.abs(), after.abs())
+    limit = depth * torch.where(repeats, 0.25, STEEPEST_SLOPE / focal)
+    before, after = before * (before.abs() < limit), after * (after.abs() < limit)
+    # The larger step leaves no gap where a sensor's depth comes in terraces.
+    return torch.where(before.abs() > after.abs(), before, after)

@@ -1,0 +1,104 @@
+"""The warp: the memory as other cameras see it."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from msd_geometry.cameras import Cameras
+from msd_geometry.contracts import tensor_record
+from msd_geometry.images import fill_holes
+from msd_geometry.memory import Memory
+from msd_geometry.raster import Splats, rasterise
+
+HOLE_GRAY = 0.5
+NEAR_PLANE = 0.02
+"""In scene depths."""
+DOUBT_SETBACK = 0.15
+"""A point of no confidence is z-tested this much further away, so that a guess does not hide a measurement."""
+
+
+@tensor_record
+class Warp:
+    """In a hole, the colour is mid-gray and every other field is 0."""
+
+    colour: Float[Tensor, "frames 3 height width"]
+    coverage: Float[Tensor, "frames height width"]
+    inverse_depth: Float[Tensor, "frames height width"]
+    """Scene depth over depth: 1 at the median, 0 at the sky."""
+    confidence: Float[Tensor, "frames height width"]
+    view_cosine: Float[Tensor, "frames height width"]
+    """Of the angle, at the surface, between the source view and this one."""
+    magnification: Float[Tensor, "frames height width"]
+    """The source view's distance to the surface over this view's."""
+
+
+def splat(
+    memory: Memory,
+    cameras: Cameras,
+    observed: Mapping[int, Float[Tensor, "3 height width"]] | None = None,
+    on_frame: Callable[[], object] | None = None,
+) -> Warp:
+    """Render the memory. Frames listed in `observed` pass through unchanged, and are wholly known."""
+    device, on_cpu = memory.position.device, memory.position.is_cpu
+    draw = rasterise
+    if on_cpu:
+        from msd_geometry.raster_cpu import rasterise_cpu  # numba takes a while to import
+
+        draw = rasterise_cpu
+    source_centres = memory.cameras.centres.to(memory.position)[memory.source]
+    values = torch.cat([memory.colour, memory.confidence[:, None], source_centres], 1)
+    splats = Splats(memory.position, memory.footprint, values, 1 + DOUBT_SETBACK * (1 - memory.confidence))
+    certainty = memory.confidence**4
+    planes = torch.empty(len(cameras), 8, *cameras.size, device=device)
+
+    def render(frame: int) -> None:
+        camera = cameras[[frame]]
+        weight = _view_weights(memory, camera).to(certainty).index_select(0, memory.source).mul_(certainty)
+        planes[frame] = _resolve(draw(splats, weight, camera, NEAR_PLANE * memory.scene_depth), camera, memory)
+        if observed and frame in observed:
+            planes[frame, :3] = observed[frame]
+            planes[frame, 3:7] = 1
+            planes[frame, 7] = _fill_depth(planes[frame, 7])
+
+    # Each frame gets a thread of its own, so torch must not start more inside it.
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(threads if on_cpu else 1, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            for _ in pool.map(render, range(len(cameras))):
+                if on_frame is not None:
+                    on_frame()
+    finally:
+        torch.set_num_threads(threads)
+    coverage, confidence, view_cosine, magnification, inverse_depth = planes[:, 3:].unbind(1)
+    return Warp(planes[:, :3], coverage, inverse_depth, confidence, view_cosine, magnification)
+
+
+def _view_weights(memory: Memory, camera: Cameras) -> Tensor:
+    """Falls by about e from each source view to the next nearest, and never jumps as the camera moves."""
+    apart = (memory.cameras.centres - camera.centres).norm(dim=1) / memory.scene_depth
+    turned = (memory.cameras.world_from_camera[:, :3, 2] - camera.world_from_camera[:, :3, 2]).norm(dim=1)
+    distance = apart + 0.3 * turned
+    spacing = ((distance.max() - distance.min()) / len(distance)).clamp(min=0.005)
+    return ((distance.min() - distance) / spacing).clamp(min=-40).exp()
+
+
+def _resolve(sums: Tensor, camera: Cameras, memory: Memory) -> Tensor:
+    """From the rasteriser's sums to colour, coverage, confidence, view cosine, magnification and inverse depth."""
+    sums = sums.permute(2, 0, 1).contiguous()
+    covered = sums[-1:] > 0
+    colour, confidence, source_centre, inverse = (sums[:-1] / torch.where(covered, sums[-1:], 1)).split([3, 1, 3, 1])
+    # Both lines of sight are in units of the pixel's depth, which keeps the sky finite.
+    sight = camera.rays(sums.device)[0]
+    source_sight = sight + (camera.centres.to(sums).reshape(3, 1, 1) - source_centre) * inverse
+    length, source_length = (line.square().sum(0, keepdim=True).sqrt() for line in (sight, source_sight))
+    cosine = (sight * source_sight).sum(0, keepdim=True) / (length * source_length).clamp(min=1e-9)
+    facts = torch.cat([covered, confidence, cosine, source_length / length, inverse * memory.scene_depth])
+    return torch.cat([torch.where(covered, colour, HOLE_GRAY), facts * covered])
+
+
+def _fill_depth(inverse_depth: Tensor) -> Tensor:
+    plane = inverse_depth[None, None]
+    return fill_holes(plane, (plane > 0).float(), empty=1)[0, 0]

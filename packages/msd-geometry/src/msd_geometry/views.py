@@ -1,0 +1,55 @@
+"""Posed images with depth, and the confidence that a capture's own depth deserves."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from msd_geometry.cameras import Cameras
+from msd_geometry.contracts import tensor_record
+from msd_geometry.images import fill_holes
+
+GUESSED_CONFIDENCE = 0.4
+EDGE_CONFIDENCE = 0.6
+EDGE_STEP = 0.08
+"""The relative change of depth within 3x3 pixels that counts as a silhouette."""
+
+
+@tensor_record
+class Views:
+    cameras: Cameras
+    images: Float[Tensor, "views 3 height width"]
+    """sRGB in [0, 1]."""
+    depth: Float[Tensor, "views height width"]
+    """Camera z in world units; 0 where there is none."""
+
+    def __post_init__(self) -> None:
+        if self.depth.shape != (len(self.cameras), *self.cameras.size):
+            raise TypeError(f"{len(self.cameras)} cameras of size {self.cameras.size} for {self.depth.shape} pixels")
+
+    def __getitem__(self, index: Sequence[int]) -> "Views":
+        return Views(self.cameras[index], self.images[list(index)], self.depth[list(index)])
+
+    def to(self, device: torch.device) -> "Views":
+        return Views(self.cameras, self.images.to(device), self.depth.to(device))
+
+
+def complete_depth(
+    depth: Float[Tensor, "views height width"],
+) -> tuple[Float[Tensor, "views height width"], Float[Tensor, "views height width"]]:
+    """Depth with its gaps filled, and a confidence in [0, 1] that is 0 for pixels which should not be lifted.
+
+    Sensors miss dark, shiny and far surfaces, whose colour was observed all the same. A gap takes the smooth
+    extension of the inverse depth around it, except across a silhouette, where that would hang a sheet in the air.
+    """
+    measured = depth[:, None] > 0
+    inverse = fill_holes(torch.where(measured, 1 / depth[:, None], 0), measured.float(), empty=0)
+    # Pooling runs many times faster on a CPU with the views as channels-last channels.
+    extremes = torch.cat([inverse, -inverse]).transpose(0, 1).contiguous(memory_format=torch.channels_last)
+    highest, negated_lowest = F.max_pool2d(extremes, 3, 1, 1).transpose(0, 1).chunk(2)
+    on_edge = highest + negated_lowest > EDGE_STEP * inverse
+    guessed = GUESSED_CONFIDENCE * (~on_edge & (inverse > 0))
+    confidence = torch.where(measured, torch.where(on_edge, EDGE_CONFIDENCE, 1.0), guessed)
+    return torch.where(inverse > 0, 1 / inverse, 0)[:, 0], confidence[:, 0]
