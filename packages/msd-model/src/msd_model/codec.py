@@ -1,0 +1,122 @@
+"""The small codec: one keyframe of colour and inverse depth to a latent at 1/8 size, and back."""
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from pydantic import Field
+from torch import Tensor, nn
+
+from msd_geometry import Settings, Warp
+from msd_geometry.splat import HOLE_GRAY
+from msd_schedule import TokenLayout
+
+Pixels = Float[Tensor, "frames 4 height width"]
+"""Red, green, blue and nearness, all in [0, 1]."""
+Guide = Float[Tensor, "frames 6 height width"]
+"""The warp's `Pixels`, its coverage and its knownness."""
+Latents = Float[Tensor, "frames channels rows columns"]
+
+LATENT_CHANNELS = 16
+# Brightness, two colour differences and nearness, scaled to a spread a little over the detail channels' 1.
+_CELL_MEAN_FROM_PIXEL = ((2.0, 2.0, 2.0, 0.0), (6.0, 0.0, -6.0, 0.0), (-5.0, 10.0, -5.0, 0.0), (0.0, 0.0, 0.0, 7.0))
+
+
+def to_pixels(
+    colour: Float[Tensor, "frames 3 height width"], inverse_depth: Float[Tensor, "frames height width"]
+) -> Pixels:
+    """Nearness is d / (1 + d) for inverse depth d: 0 at the sky, a half at the scene's median depth."""
+    return torch.cat([colour, (inverse_depth / (1 + inverse_depth))[:, None]], 1)
+
+
+def from_pixels(pixels: Pixels) -> tuple[Float[Tensor, "frames 3 height width"], Float[Tensor, "frames height width"]]:
+    nearness = pixels[:, 3].clamp(1e-4, 0.97)
+    return pixels[:, :3].clamp(0, 1), nearness / (1 - nearness)
+
+
+def make_guide(warp: Warp, knownness: Float[Tensor, "frames height width"]) -> Guide:
+    coverage = warp.coverage[:, None]
+    pixels = torch.where(coverage > 0, to_pixels(warp.colour, warp.inverse_depth), HOLE_GRAY)
+    return torch.cat([pixels, coverage, knownness[:, None]], 1)
+
+
+class CodecConfig(Settings):
+    width: int = Field(32, ge=4, le=256, multiple_of=4)
+    """Channels at half size; they double at each further halving."""
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first, self.second = _conv(channels, channels), _zeroed(_conv(channels, channels))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + torch.as_tensor(self.second(F.silu(self.first(features))))
+
+
+def _conv(inputs: int, outputs: int, size: int = 3) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, padding=size // 2)
+
+
+def _zeroed(layer: nn.Conv2d) -> nn.Conv2d:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class KeyframeCodec(nn.Module):
+    """A latent's first four channels are a fixed mix of its cell's mean pixel, and the rest are learned detail.
+
+    The fixed part gives the diffusion model layout and colour in plain form, and keeps the decoder from shifting them.
+    The decoder also sees the warp, and gates it in pixel by pixel.
+    """
+
+    layout = TokenLayout("keyframe")
+    cell_mean_from_pixel: Tensor
+
+    def __init__(self, config: CodecConfig) -> None:
+        super().__init__()
+        self.config = config
+        half, quarter, eighth = config.width, 2 * config.width, 4 * config.width
+        detail = LATENT_CHANNELS - 4
+        self.register_buffer("cell_mean_from_pixel", torch.tensor(_CELL_MEAN_FROM_PIXEL), persistent=False)
+        self.encoder = nn.Sequential(
+            nn.Conv2d(4, quarter, 8, stride=4, padding=2),
+            _Residual(quarter),
+            nn.Conv2d(quarter, eighth, 2, stride=2),
+            _Residual(eighth),
+            _conv(eighth, detail, 1),
+        )
+        self.normalise = nn.BatchNorm2d(detail, affine=False, momentum=0.02)
+        self.guide_half = nn.Conv2d(6, half, 4, stride=2, padding=1)
+        self.guide_quarter = nn.Conv2d(half, quarter, 2, stride=2)
+        self.guide_eighth = nn.Conv2d(quarter, eighth, 2, stride=2)
+        self.latent_in = _conv(LATENT_CHANNELS, eighth)
+        self.up_eighth = nn.Sequential(
+            *(_Residual(eighth) for _ in range(3)), _conv(eighth, 4 * quarter, 1), nn.PixelShuffle(2)
+        )
+        self.up_quarter = nn.Sequential(
+            *(_Residual(quarter) for _ in range(2)), _conv(quarter, 4 * half, 1), nn.PixelShuffle(2)
+        )
+        self.up_half = nn.Sequential(_Residual(half), _zeroed(_conv(half, 4 * 6)), nn.PixelShuffle(2))
+
+    def encode(self, pixels: Pixels) -> Latents:
+        centred = (pixels - 0.5).contiguous(memory_format=torch.channels_last)
+        detail = self.normalise(self.encoder(4 * centred).float())
+        with torch.autocast(pixels.device.type, enabled=False):
+            means = F.conv2d(F.avg_pool2d(centred, self.layout.cell_pixels), self.cell_mean_from_pixel[..., None, None])
+        return torch.cat([means, detail], 1)
+
+    def decode(self, latents: Latents, guide: Guide) -> Pixels:
+        latents = latents.contiguous(memory_format=torch.channels_last)
+        guide = guide.contiguous(memory_format=torch.channels_last)
+        with torch.autocast(latents.device.type, enabled=False):
+            means = F.conv2d(latents[:, :4], self.cell_mean_from_pixel.inverse()[..., None, None])
+            coarse = F.interpolate(means, guide.shape[-2:], mode="bilinear") + 0.5
+        warp, coverage = guide[:, :4], guide[:, 4:5]
+        half = self.guide_half(torch.cat([4 * (warp - coarse) * coverage, guide[:, 4:]], 1))
+        quarter = self.guide_quarter(F.silu(half))
+        features = self.latent_in(latents) + self.guide_eighth(F.silu(quarter))
+        output = self.up_half(self.up_quarter(self.up_eighth(features) + quarter) + half).float()
+        colour_gate, depth_gate = (torch.sigmoid(output[:, 4:] + 1) * coverage).split(1, 1)
+        gate = torch.cat([colour_gate.expand(-1, 3, -1, -1), depth_gate], 1)
+        return torch.lerp(coarse + 0.25 * output[:, :4], warp, gate)

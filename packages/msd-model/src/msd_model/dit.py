@@ -1,0 +1,145 @@
+"""The diffusion transformer, in which every token has a noise level of its own. It serves both sizes."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from msd_geometry import Settings
+from msd_model.blocks import Block, Hidden, KeysAndValues, Rotary, modulate, rotary_positions
+from msd_model.codec import LATENT_CHANNELS
+from msd_model.controls import CELLS, RAY_CHANNELS, Controls
+
+Tokens = Float[Tensor, "batch latents rows columns channels"]
+TOKEN_CHANNELS = CELLS * LATENT_CHANNELS
+
+
+class DiTConfig(Settings):
+    """The defaults are the small model."""
+
+    width: int = Field(384, gt=0)
+    heads: int = Field(6, gt=0)
+    hidden_width: int = Field(1152, gt=0)
+    layers: int = Field(10, gt=0, le=256)
+    time_channels: int = Field(256, gt=0, multiple_of=2)
+    text_channels: int | None = Field(None, gt=0)
+    """Width of the prompt embedding; None for a model that reads no text."""
+    warp: bool = True
+    rays: bool = True
+    memory_prior: bool = True
+    """Add the velocity of a Gaussian centred on the memory, so that the network learns only the difference."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError("width must be a multiple of twice the number of heads")
+        return self
+
+
+@dataclass(frozen=True)
+class ClipContext:
+    """All that stays the same from step to step, computed once a clip by `DiT.prepare`."""
+
+    controls: Controls
+    embedding: Hidden
+    rotary: Rotary
+    text: tuple[KeysAndValues | None, ...]
+
+
+class DiT(nn.Module):
+    """Predicts the velocity ε - x₀. The warp and the rays enter through weights that start at zero."""
+
+    def __init__(self, config: DiTConfig) -> None:
+        super().__init__()
+        self.config = config
+        width = config.width
+        self.state_in = nn.Linear(TOKEN_CHANNELS, width)
+        if config.warp:
+            self.warp_in = nn.Linear(TOKEN_CHANNELS + CELLS, width, bias=False)
+            nn.init.zeros_(self.warp_in.weight)
+        if config.rays:
+            self.rays_in = nn.Linear(CELLS * RAY_CHANNELS, width, bias=False)
+            nn.init.zeros_(self.rays_in.weight)
+        if config.text_channels:
+            self.text_in = nn.Sequential(
+                nn.Linear(config.text_channels, width), nn.GELU("tanh"), nn.Linear(width, width)
+            )
+        self.time_in = nn.Sequential(nn.Linear(config.time_channels, width), nn.SiLU(), nn.Linear(width, width))
+        self.time_to_modulation = nn.Linear(width, 6 * width)
+        blocks = (
+            Block(width, config.heads, config.hidden_width, bool(config.text_channels)) for _ in range(config.layers)
+        )
+        self.blocks = nn.ModuleList(blocks)
+        self.modulation = nn.Parameter(torch.randn(1, 2, width) / width**0.5)
+        self.velocity_out = nn.Linear(width, TOKEN_CHANNELS)
+        self.zero_output()
+
+    def zero_output(self) -> None:
+        """Leave only the memory prior: the baseline that training has to beat."""
+        nn.init.zeros_(self.velocity_out.weight)
+        nn.init.zeros_(self.velocity_out.bias)
+
+    def compile_blocks(self) -> None:
+        """The blocks share one graph, so this compiles once and not once a layer."""
+        for block in self.blocks:
+            block.compile(dynamic=False, fullgraph=True)
+
+    def prepare(
+        self, controls: Controls, text: Float[Tensor, "batch words text_channels"] | None = None
+    ) -> ClipContext:
+        config = self.config
+        if (text is None) != (config.text_channels is None):
+            raise ValueError("this model needs a prompt embedding" if text is None else "this model reads no text")
+        batch, *grid, _ = controls.anchor.shape
+        embedding = controls.anchor.new_zeros(batch, *grid, config.width)
+        if config.warp:
+            embedding = embedding + self.warp_in(torch.cat([controls.anchor, controls.coverage], -1))
+        if config.rays:
+            embedding = embedding + self.rays_in(controls.rays)
+        keys: tuple[KeysAndValues | None, ...] = (None,) * config.layers
+        if text is not None:
+            words = self.text_in(text)
+            keys = tuple(block.text_keys(words) for block in self.blocks if isinstance(block, Block))
+        rotary = rotary_positions(tuple(grid), config.width // config.heads, embedding.device)
+        return ClipContext(controls, embedding.flatten(1, 3), rotary, keys)
+
+    def forward(
+        self, state: Tokens, sigma: Float[Tensor, "batch latents rows columns"], context: ClipContext
+    ) -> Tokens:
+        levels, level = sigma.flatten(1).float().unique(return_inverse=True)
+        # Table sizes come in powers of 16, so that compiled blocks meet few shapes.
+        levels = F.pad(levels, (0, 16 ** math.ceil(math.log2(max(len(levels), 2)) / 4) - len(levels)))
+        # bf16 cannot tell timestep 999 from 1000.
+        with torch.autocast(state.device.type, enabled=False):
+            time = self.time_in(_sinusoids(1000 * levels, self.config.time_channels))
+            table = self.time_to_modulation(F.silu(time)).unflatten(1, (6, -1))
+        hidden = self.state_in(state.flatten(1, 3)) + context.embedding
+        for block, text in zip(self.blocks, context.text, strict=True):
+            hidden = block(hidden, table, level, context.rotary, text)
+        shift, scale = (F.embedding(level, row) for row in (self.modulation + time[:, None]).unbind(1))
+        velocity: Tensor = self.velocity_out(modulate(hidden, shift, scale)).float().reshape(state.shape)
+        if self.config.memory_prior:
+            return velocity + memory_prior_velocity(state, sigma, context.controls)
+        return velocity
+
+
+def memory_prior_velocity(
+    state: Tokens, sigma: Float[Tensor, "batch latents rows columns"], controls: Controls
+) -> Tokens:
+    """The exact velocity for data drawn from N(c·z_mem, (1 - 0.8c)²), where c is the coverage."""
+    coverage = controls.coverage.repeat_interleave(LATENT_CHANNELS, -1)
+    mean, variance, sigma = coverage * controls.anchor, (1 - 0.8 * coverage) ** 2, sigma[..., None]
+    gain = (sigma - (1 - sigma) * variance) / (sigma**2 + (1 - sigma) ** 2 * variance)
+    velocity: Tensor = gain * (state - (1 - sigma) * mean) - mean
+    return velocity
+
+
+def _sinusoids(timesteps: Tensor, channels: int) -> Tensor:
+    half = channels // 2
+    angles = timesteps[:, None] * (-math.log(10_000) * torch.arange(half, device=timesteps.device) / half).exp()
+    return torch.cat([angles.cos(), angles.sin()], 1)
