@@ -1,0 +1,3 @@
+from msd.cli import main
+
+main()

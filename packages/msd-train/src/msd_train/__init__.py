@@ -1,0 +1,18 @@
+"""Procedural scenes, training and scores."""
+
+from msd_train.clips import ClipSettings
+from msd_train.codec_training import train_codec
+from msd_train.experiments import EXPERIMENTS, Experiment, ExperimentName
+from msd_train.loop import Budget
+from msd_train.trainer import new_model, train_model
+
+__all__ = [
+    "EXPERIMENTS",
+    "Budget",
+    "ClipSettings",
+    "Experiment",
+    "ExperimentName",
+    "new_model",
+    "train_codec",
+    "train_model",
+]

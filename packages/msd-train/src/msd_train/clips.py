@@ -1,0 +1,69 @@
+"""Clips filmed in procedural scenes: a damaged observation, and the truth that follows it."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from random import Random
+from typing import Generic, Literal, TypeVar
+
+import torch
+from pydantic import Field
+
+from msd_geometry import Settings, Size, build_memory, tensor_record
+from msd_model import Window
+from msd_model.codec import Pixels, to_pixels
+from msd_schedule import TokenLayout
+from msd_train.scenes import damage_views, make_scene, render
+
+Item = TypeVar("Item")
+
+
+class ClipSettings(Settings):
+    size: Size = (144, 256)
+    """Landscape height and width, in multiples of 16."""
+    frames: int = Field(81, ge=5)
+    fewest_observed: int = Field(18, ge=1)
+    most_observed: int = Field(18, ge=1)
+    portrait_share: float = Field(0, ge=0, le=1)
+
+
+@tensor_record
+class Clip:
+    window: Window
+    truth: Pixels
+    """Of the frames that the codec reads."""
+
+
+def scene_seed(split: Literal["train", "held-out"], run_seed: int, index: int) -> str:
+    """The split is part of the seed, so no training run can meet a held-out scene."""
+    return f"{split}/{run_seed}/{index}"
+
+
+def film_clip(seed: str, settings: ClipSettings, layout: TokenLayout, device: torch.device) -> Clip:
+    random = Random(f"{seed}/clip")
+    size = settings.size[::-1] if random.random() < settings.portrait_share else settings.size
+    count = random.randint(settings.fewest_observed, settings.most_observed)
+    scene = make_scene(seed, settings.frames, size, device)
+    encoded = layout.encoded_frames(settings.frames)
+    future = [frame for frame in encoded if frame >= count]
+    views = render(scene, scene.cameras[[*range(count), *future]])
+    observed = damage_views(views[range(count)], seed)
+    memory = build_memory(observed)
+    views = replace(views, images=torch.cat([observed.images, views.images[count:]]))
+    truth = views[[*(frame for frame in encoded if frame < count), *range(count, count + len(future))]]
+    window = Window(memory, observed.cameras + scene.cameras[count:], observed.images)
+    return Clip(window, to_pixels(truth.images, memory.scene_depth / truth.depth))
+
+
+class RollingPool(Generic[Item]):
+    """The latest items of an endless supply. Filming costs about as much as learning, so each is used a few times."""
+
+    def __init__(self, make: Callable[[int], Item], capacity: int) -> None:
+        self.items: deque[Item] = deque(maxlen=capacity)
+        self.made = 0
+        self._make = make
+
+    def grow_to(self, total: float) -> None:
+        while self.made < total:
+            self.items.append(self._make(self.made))
+            self.made += 1

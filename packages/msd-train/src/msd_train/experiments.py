@@ -1,0 +1,35 @@
+"""The named experiments: what the model is told, and on which calendars it trains."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from msd_geometry import Settings
+from msd_schedule import CalendarName
+from msd_train.clips import ClipSettings
+
+ExperimentName = Literal["uniform", "psdedit", "expE", "expE_sync", "expF", "expF_sync", "expJ", "mixed"]
+
+
+class Experiment(Settings):
+    calendars: tuple[CalendarName, ...] = Field(min_length=1)
+    """The first is the one that the checkpoint samples with."""
+    warp: bool = True
+    rays: bool = True
+    rehearsal: float = Field(0.25, ge=0, le=1)
+    """The share of samples drawn from `uniform`, which keeps the model able to imagine from pure noise."""
+    clips: ClipSettings = ClipSettings()
+
+
+EXPERIMENTS: dict[ExperimentName, Experiment] = {
+    "uniform": Experiment(calendars=("uniform",), rays=False),
+    "psdedit": Experiment(calendars=("hold",), warp=False, rays=False),
+    "expE": Experiment(calendars=("hold",), rays=False),
+    "expE_sync": Experiment(calendars=("sync",), rays=False),
+    "expF": Experiment(calendars=("hold",)),
+    "expF_sync": Experiment(calendars=("sync",)),
+    "expJ": Experiment(calendars=("continuous",)),
+    "mixed": Experiment(
+        calendars=("sync", "hold", "continuous"), clips=ClipSettings(fewest_observed=1, portrait_share=0.25)
+    ),
+}

@@ -1,0 +1,45 @@
+"""What real captures get wrong: depth, poses and exposure."""
+
+from dataclasses import replace
+
+import torch
+
+from msd_geometry import Views
+from msd_geometry.images import blur_images
+from msd_train.scenes.dice import Dice
+from msd_train.scenes.raycast import SKY_DEPTH
+
+
+def damage_views(views: Views, seed: str) -> Views:
+    """Damage of a severity that the seed chooses; about one seed in seven leaves the views nearly clean."""
+    dice, count, size, device = Dice(f"{seed}/damage"), len(views.cameras), views.cameras.size, views.depth.device
+    severity = 0.05 if dice.chance(0.15) else dice.uniform(0.2, 1)
+
+    inverse = 1 / views.depth
+    softened = blur_images(inverse[:, None], 1.0)[:, 0]
+    silhouette = (softened - inverse).abs() > 0.03 * softened
+    if dice.chance(0.3):
+        inverse = softened
+    elif dice.chance(0.5):
+        inverse = inverse.roll((dice.randint(-1, 1), dice.randint(-1, 1)), (1, 2))
+    error = 0.012 * dice.smooth_noise(count, size, 5) + 0.003 * dice.smooth_noise(count, size, 40)
+    if dice.chance(0.3):
+        blobs = dice.smooth_noise(count, size, 14)
+        error += 0.5 * blobs.sign() * (blobs.abs() - 2.1).clamp(0, 0.5)
+    depth = (severity * error).exp().to(device) / inverse
+
+    if dice.chance(0.5):
+        missing = (dice.smooth_noise(count, size, dice.randint(6, 24)) > 2.6 - 1.5 * severity).to(device) | silhouette
+        depth = depth.masked_fill(missing | (dice.chance(0.3) & (views.depth >= SKY_DEPTH)), 0)
+        if not depth.any():
+            depth = 1 / inverse
+
+    # Errors pile up backwards in time, so the last observed view agrees best with the future.
+    drift = dice.normal(count, 9).cumsum(0).flip(0) * severity
+    twist = torch.zeros(count, 4, 4, dtype=torch.float64)
+    twist[:, [0, 0, 1], [1, 2, 2]] = 0.001 * drift[:, :3].double()
+    twist = twist - twist.mT
+    twist[:, :3, 3] = 0.002 * drift[:, 3:6]
+    cameras = replace(views.cameras, world_from_camera=views.cameras.world_from_camera @ twist.matrix_exp())
+    gain = (0.03 * drift[:, 6:7] + 0.006 * drift[:, 6:]).exp().to(device)
+    return Views(cameras, (views.images * gain[..., None, None]).clamp(0, 1), depth)
