@@ -1,65 +1,144 @@
 """The `msd` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import tyro
 from tyro.conf import Positional
 
+from msd.settings import ModelOptions, SampleOptions, ShotOptions, TrainingOptions
+
 if TYPE_CHECKING:
-    from msd_train import Budget
+    from msd.report import Report
+
+_FLAT = tyro.conf.arg(name="")
 
 
-@dataclass(frozen=True, kw_only=True)
-class TrainingOptions:
-    out: Path | None = None
-    """Folder for the checkpoint. By default, a new one under runs/."""
-    steps: int | None = None
-    """Stop after this many steps."""
-    minutes: float | None = None
-    """Stop after this long. With neither limit, a run takes 5 minutes."""
-    learning_rate: float = 2e-3
-    """The peak; it warms up, holds, then falls to zero at the limit."""
-    seed: int = 0
-    """Chooses the scenes and the noise. Change it when continuing a run, to get new scenes."""
-    device: str = "auto"
-    """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+@dataclass(frozen=True)
+class Demo:
+    """Run the main job on a generated scene, with no input and no download."""
 
-    def budget(self) -> "Budget":
-        from msd_train import Budget
+    options: Annotated[SampleOptions, _FLAT]
+    out: Path = Path("demo")
+    """Folder for the video, the pictures and the report."""
 
-        return Budget(steps=self.steps, minutes=self.minutes, learning_rate=self.learning_rate, seed=self.seed)
+    def run(self) -> None:
+        from msd.api import sample
+        from msd.demo_scene import DemoCapture
+
+        _summarise(sample(DemoCapture(self.options.frames), "capture", self.out, self.options), self.out)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Train(TrainingOptions):
+@dataclass(frozen=True)
+class _Shot:
+    capture: Positional[Path]
+    """A nerfstudio transforms.json with depth, or its folder."""
+    path: str
+    """`capture` to follow the capture's next cameras and score against its frames, or a transforms.json of cameras."""
+    out: Path
+    """Folder for the video, the pictures and the report."""
+
+
+@dataclass(frozen=True)
+class Sample(_Shot):
+    """Keep filming a capture along a camera path."""
+
+    options: Annotated[SampleOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.api import sample
+
+        _summarise(sample(self.capture, self.path, self.out, self.options), self.out)
+
+
+@dataclass(frozen=True)
+class Preview(_Shot):
+    """Show the warp and knownness along a camera path, with no model."""
+
+    options: Annotated[ShotOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.api import preview
+
+        _summarise(preview(self.capture, self.path, self.out, self.options), self.out)
+
+
+@dataclass(frozen=True)
+class Train:
     """Train the small backbone on procedural scenes."""
 
     experiment: Positional[Literal["uniform", "psdedit", "expE", "expE_sync", "expF", "expF_sync", "expJ", "mixed"]]
     """What the model is told, and on which calendars it trains."""
-    codec: str = "small"
-    """The checkpoint whose codec to use: small, or a folder."""
+    options: Annotated[TrainingOptions, _FLAT]
+    backbone: Literal["small"] = "small"
+    """The size of the transformer."""
+    codec: str | None = None
+    """Start from scratch on this checkpoint's codec. By default, the shipped one."""
     init: str | None = None
     """Continue from this checkpoint, codec included: small, or a folder."""
 
     def run(self) -> None:
         from msd.training import run_training
 
-        folder = run_training(self.experiment, self.budget(), self.out, self.codec, self.init, self.device)
+        folder = run_training(self.experiment, self.options, self.codec, self.init)
         print(f"Wrote {folder}. Use it with: msd sample CAPTURE --model {folder} ...")
 
 
-@dataclass(frozen=True, kw_only=True)
-class TrainCodec(TrainingOptions):
+@dataclass(frozen=True)
+class TrainCodec:
     """Train a new small codec on procedural scenes."""
+
+    options: Annotated[TrainingOptions, _FLAT]
 
     def run(self) -> None:
         from msd.training import run_codec_training
 
-        folder = run_codec_training(self.budget(), self.out, self.device)
+        folder = run_codec_training(self.options)
         print(f"Wrote {folder}. Use it with: msd train EXPERIMENT --codec {folder}")
 
 
-def main() -> None:
-    tyro.cli(Train | TrainCodec).run()
+@dataclass(frozen=True)
+class Eval:
+    """Score a model's keyframes on held-out procedural scenes, beside the baselines."""
+
+    options: Annotated[ModelOptions, _FLAT]
+    scenes: int = 16
+    """How many."""
+    out: Path | None = None
+    """A new JSON file for the means and each scene's scores."""
+
+    def run(self) -> None:
+        from msd.evaluation import evaluate
+        from msd.report import score_table
+
+        print(score_table(evaluate(self.options, self.scenes, self.out)))
+
+
+def _summarise(report: "Report", out: Path) -> None:
+    from msd.report import score_table
+
+    if report.scores:
+        print(score_table(report.scores))
+    seconds = report.seconds["total"]
+    print(f"Wrote {out / 'video.mp4'} in {seconds:.0f} s. The memory covers {report.seen_share:.0%} of the new frames.")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    command = tyro.cli(
+        Demo | Sample | Preview | Train | TrainCodec | Eval,
+        prog="msd",
+        description="Keep filming a captured scene along any camera path.",
+        args=arguments,
+        config=(tyro.conf.FlagCreatePairsOff,),
+    )
+    from msd_geometry import InputError
+
+    try:
+        command.run()
+    except (InputError, OSError, FloatingPointError) as error:
+        print(f"msd: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, FloatingPointError) else 2)
+    except KeyboardInterrupt:
+        sys.exit(130)

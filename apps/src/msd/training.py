@@ -6,55 +6,62 @@ import torch
 from pydantic import JsonValue
 
 from msd.runtime import choose_device, describe_device, model_folder, say
+from msd.settings import TrainingOptions
 from msd_geometry import InputError
 from msd_model import CodecConfig, KeyframeCodec, SamplingDefaults, load_codec, load_model, save_checkpoint
 from msd_model.checkpoint import MANIFEST, read_manifest
 from msd_train import EXPERIMENTS, Budget, ExperimentName, new_model, train_codec, train_model
 
 
-def run_training(
-    name: ExperimentName, budget: Budget, out: Path | None, codec: str, init: str | None, device: str
-) -> Path:
+def run_training(name: ExperimentName, options: TrainingOptions, codec: str | None, init: str | None) -> Path:
     """Train the small backbone on procedural scenes, and return the checkpoint's folder."""
-    experiment, chosen = EXPERIMENTS[name], choose_device(device)
-    source = model_folder(init or codec)
-    start = None if init is None else load_model(source, chosen)
-    model = new_model(experiment, load_codec(source, chosen), budget.seed, start.dit.config if start else None)
+    if codec is not None and init is not None:
+        raise InputError("--codec and --init exclude each other: a model can only continue on its own codec")
+    experiment, device = EXPERIMENTS[name], choose_device(options.device)
+    source = model_folder(init or codec or "small")
+    start = None if init is None else load_model(source, device)
+    model = new_model(experiment, load_codec(source, device), options.seed, start.dit.config if start else None)
+    earlier = read_manifest(source).training
+    details: dict[str, JsonValue] = {"experiment": name}
     if start is not None:
         # An input that the old model lacked stays at zero, and one that this experiment lacks is dropped.
         model.dit.load_state_dict(start.dit.state_dict(), strict=False)
-    earlier = read_manifest(source).training
-    history = {"codec": earlier.get("codec"), "continues": earlier.get("dit") if start else None}
-    folder = _fresh_folder(out, name)
-    say(f"Training {name}: the small backbone on procedural scenes, {f'from {init}' if init else 'from scratch'}.")
-    say(f"Device: {describe_device(chosen)}. Limit: {budget.describe()}. Saving to {folder} every minute.")
+        details["continues"] = earlier.get("dit")
+    say(f"Training {name}: the small backbone on procedural scenes, from {init or 'scratch'}.")
+    folder, budget, run = _begin(options, name, device)
 
     def save(record: dict[str, JsonValue]) -> None:
-        run = _run_record(budget, chosen) | record | {"experiment": name, "continues": history["continues"]}
-        save_checkpoint(folder, model.codec, model.dit, model.defaults, {"codec": history["codec"], "dit": run})
+        history = {"codec": earlier.get("codec"), "dit": details | run | record}
+        save_checkpoint(folder, model.codec, model.dit, model.defaults, history)
 
     train_model(model, experiment, budget, save)
     return folder
 
 
-def run_codec_training(budget: Budget, out: Path | None, device: str) -> Path:
+def run_codec_training(options: TrainingOptions) -> Path:
     """Train a new small codec on procedural scenes, and return the checkpoint's folder."""
-    chosen, folder = choose_device(device), _fresh_folder(out, "codec")
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(budget.seed)
-        codec = KeyframeCodec(CodecConfig()).to(chosen)
+    device = choose_device(options.device)
+    torch.manual_seed(options.seed)
+    codec = KeyframeCodec(CodecConfig()).to(device)
     say("Training the small codec on procedural scenes.")
-    say(f"Device: {describe_device(chosen)}. Limit: {budget.describe()}. Saving to {folder} every minute.")
+    folder, budget, run = _begin(options, "codec", device)
 
     def save(record: dict[str, JsonValue]) -> None:
-        save_checkpoint(folder, codec, None, SamplingDefaults(), {"codec": _run_record(budget, chosen) | record})
+        save_checkpoint(folder, codec, None, SamplingDefaults(), {"codec": run | record})
 
     train_codec(codec, EXPERIMENTS["mixed"].clips, budget, save)
     return folder
 
 
-def _run_record(budget: Budget, device: torch.device) -> dict[str, JsonValue]:
-    return {"seed": budget.seed, "learning_rate": budget.learning_rate, "device": describe_device(device)}
+def _begin(options: TrainingOptions, name: str, device: torch.device) -> tuple[Path, Budget, dict[str, JsonValue]]:
+    """Announce a run. Returns its folder, its budget, and what its checkpoint should record of them."""
+    folder, budget = _fresh_folder(options.out, name), Budget(**options.model_dump(exclude={"out", "device"}))
+    say(f"Device: {describe_device(device)}. Limit: {budget.describe()}. Saving to {folder} every minute.")
+    return (
+        folder,
+        budget,
+        {"seed": budget.seed, "learning_rate": budget.learning_rate, "device": describe_device(device)},
+    )
 
 
 def _fresh_folder(out: Path | None, name: str) -> Path:

@@ -31,9 +31,9 @@ def sample_images(images: Images, pixels: Float[Tensor, "views 2 rows columns"],
     return F.grid_sample(images, grid.clamp(-2, 2), mode=mode, padding_mode="border", align_corners=False)
 
 
-def blur_images(images: Images, sigma: float) -> Images:
+def blur_images(images: Images, sigma: float, radius: int | None = None) -> Images:
     """Gaussian blur. The border repeats outwards."""
-    radius, channels = max(1, round(2.5 * sigma)), images.shape[1]
+    radius, channels = radius or max(1, round(2.5 * sigma)), images.shape[1]
     offsets = torch.arange(-radius, radius + 1, device=images.device, dtype=images.dtype)
     kernel = torch.softmax(-0.5 * (offsets / sigma) ** 2, 0).repeat(channels, 1, 1, 1)
     across = F.conv2d(F.pad(images, (radius,) * 4, mode="replicate"), kernel, groups=channels)

@@ -88,7 +88,7 @@ def save_checkpoint(
         defaults=defaults,
         training=training,
     )
-    _write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=2).encode() + b"\n")
+    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=2).encode() + b"\n")
     for name in old_files - manifest.files:
         (folder / name).unlink(missing_ok=True)
 
@@ -105,7 +105,7 @@ def _save_weights(module: nn.Module, folder: Path, prefix: str) -> list[str]:
     for index, shard in enumerate(shards):
         content = safetensors.torch.save(shard)
         files.append(f"{prefix}-{index}-{hashlib.sha256(content).hexdigest()[:8]}.safetensors")
-        _write_atomically(folder / files[-1], content)
+        write_atomically(folder / files[-1], content)
     return files
 
 
@@ -125,7 +125,7 @@ def _load_weights(module: nn.Module, folder: Path, files: list[str]) -> None:
         raise InputError(f"{folder}: the weights do not fit the model that {MANIFEST} describes") from error
 
 
-def _write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:

@@ -12,6 +12,15 @@ from msd_model.dit import DiT
 from msd_schedule import CalendarName
 
 
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bf16 where the hardware has it, in training and in sampling. Emulated, it would be slower than fp32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+
+
 class SamplingDefaults(Settings):
     calendar: CalendarName = "sync"
     shift: float = Field(3.0, gt=0)

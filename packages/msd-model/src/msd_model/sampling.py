@@ -11,7 +11,7 @@ from msd_geometry import Settings, tensor_record
 from msd_model.codec import from_pixels
 from msd_model.conditioning import Conditioning
 from msd_model.controls import from_tokens
-from msd_model.model import Model
+from msd_model.model import Model, mixed_precision
 from msd_schedule import CalendarName, CalendarSettings, denoise, make_calendar
 
 
@@ -38,13 +38,12 @@ def sample_keyframes(
     settings: SamplerSettings,
     on_step: Callable[[Tensor], object] | None = None,
 ) -> Keyframes:
-    """Runs in fp32 on a CPU and in bf16 on a GPU."""
     controls, evidence = conditioning.controls, conditioning.evidence
     name, timing = settings.calendar or model.defaults.calendar, CalendarSettings(settings.steps, model.defaults.shift)
     calendar = make_calendar(name, evidence.knownness[None], evidence.trust[None], timing)
     # Drawn on the CPU, so that a seed means the same noise on every device.
     noise = torch.randn(controls.anchor.shape, generator=torch.Generator().manual_seed(settings.seed)).to(model.device)
-    with torch.autocast(model.device.type, torch.bfloat16, enabled=model.device.type == "cuda"):
+    with mixed_precision(model.device):
         context = model.dit.prepare(controls)
         tokens = denoise(
             lambda state, sigma: model.dit(state, sigma, context), calendar, controls.anchor, noise, on_step

@@ -9,7 +9,7 @@ from typing import Generic, Literal, TypeVar
 import torch
 from pydantic import Field
 
-from msd_geometry import Settings, Size, build_memory, tensor_record
+from msd_geometry import Settings, Size, Views, build_memory, tensor_record
 from msd_model import Window
 from msd_model.codec import Pixels, to_pixels
 from msd_schedule import TokenLayout
@@ -32,6 +32,8 @@ class Clip:
     window: Window
     truth: Pixels
     """Of the frames that the codec reads."""
+    exact: Views
+    """Undamaged: the observed frames, then the future frames that the codec reads."""
 
 
 def scene_seed(split: Literal["train", "held-out"], run_seed: int, index: int) -> str:
@@ -49,10 +51,10 @@ def film_clip(seed: str, settings: ClipSettings, layout: TokenLayout, device: to
     views = render(scene, scene.cameras[[*range(count), *future]])
     observed = damage_views(views[range(count)], seed)
     memory = build_memory(observed)
-    views = replace(views, images=torch.cat([observed.images, views.images[count:]]))
-    truth = views[[*(frame for frame in encoded if frame < count), *range(count, count + len(future))]]
+    as_filmed = replace(views, images=torch.cat([observed.images, views.images[count:]]))
+    truth = as_filmed[[*(frame for frame in encoded if frame < count), *range(count, count + len(future))]]
     window = Window(memory, observed.cameras + scene.cameras[count:], observed.images)
-    return Clip(window, to_pixels(truth.images, memory.scene_depth / truth.depth))
+    return Clip(window, to_pixels(truth.images, memory.scene_depth / truth.depth), views)
 
 
 class RollingPool(Generic[Item]):

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from msd_model import KeyframeCodec
 from msd_model.conditioning import observe_window
+from msd_model.model import mixed_precision
 from msd_train.clips import ClipSettings, RollingPool, film_clip, scene_seed
-from msd_train.loop import Budget, optimise, training_precision
+from msd_train.loop import Budget, optimise
 
 CROP = 64
 CROPS_PER_STEP = {"cpu": 24, "cuda": 256}
@@ -42,7 +43,7 @@ def train_codec(
     def loss_at(step: int, _progress: float) -> Tensor:
         pool.grow_to(4 + step * batch / CROPS_PER_CLIP)
         truth, guide = torch.stack([random_crop() for _ in range(batch)]).float().split([4, 6], 1)
-        with training_precision(device):
+        with mixed_precision(device):
             return codec_loss(codec, truth, guide, generator)
 
     codec.train()

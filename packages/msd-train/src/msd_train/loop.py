@@ -40,12 +40,6 @@ class Budget(Settings):
         return max(step / self.steps if self.steps else 0, seconds / (60 * minutes) if minutes else 0)
 
 
-def training_precision(device: torch.device) -> torch.autocast:
-    """bf16 where the hardware has it; emulated, it is slower than fp32."""
-    native = device.type == "cuda" or (device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
-
-
 def optimise(
     module: nn.Module,
     loss_at: Callable[[int, float], Tensor],

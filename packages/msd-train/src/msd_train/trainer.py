@@ -8,9 +8,10 @@ from pydantic import JsonValue
 from torch import Tensor
 
 from msd_model import DiT, DiTConfig, KeyframeCodec, Model, SamplingDefaults
+from msd_model.model import mixed_precision
 from msd_train.clips import RollingPool, film_clip, scene_seed
 from msd_train.experiments import Experiment
-from msd_train.loop import Budget, optimise, training_precision
+from msd_train.loop import Budget, optimise
 from msd_train.objective import EncodedClip, anchored_loss, encode_clip
 
 LATENTS_PER_STEP = {"cpu": 42, "cuda": 252}
@@ -57,7 +58,7 @@ def train_model(
         for clip in random.choices(alike, k=max(1, latents_per_step // length)):
             first = random.randint(0, latents - length)
             batch.append(clip.latent_frames(slice(first, first + length)))
-        with training_precision(device):
+        with mixed_precision(device):
             return anchored_loss(model, batch, experiment, random)
 
     if device.type == "cuda":

@@ -1,0 +1,53 @@
+"""From the model's small keyframes to every frame at the output's size."""
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from msd_geometry import Cameras, Views, Warp, build_memory, splat
+from msd_geometry.images import blur_images, fill_holes, sample_images
+
+Frames = Float[Tensor, "frames 3 height width"]
+
+DEPTH_AGREEMENT = 0.15
+"""The relative difference in depth at which a keyframe probably shows another surface."""
+DETAIL_SCALE = 1.5
+"""In keyframe pixels. The model decides what is coarser than this, and the warp what is finer."""
+TRUSTED = 0.5
+
+
+def warp_keyframes(keyframes: Views, shares: Float[Tensor, "frames keyframes"], cameras: Cameras, warp: Warp) -> Frames:
+    """Each frame as its keyframes show it, weighted by `shares` wherever more than one does."""
+    memory = build_memory(keyframes)
+    carried = splat(memory, cameras.resized(keyframes.cameras.size))
+    inverse_depth = fill_holes(carried.inverse_depth[:, None], carried.coverage[:, None], empty=1) / memory.scene_depth
+    points = cameras.unproject(1 / F.interpolate(inverse_depth, cameras.size, mode="bilinear")[:, 0])
+    sources = torch.cat([keyframes.images, 1 / keyframes.depth[:, None]], 1)
+    height, width = keyframes.cameras.size
+
+    frames = []
+    for index, share in enumerate(shares):
+        projected = keyframes.cameras.project(points[index : index + 1])
+        x, y, depth = projected.split(1, 1)
+        colour, seen_inverse_depth = sample_images(sources, projected[:, :2], "bicubic").split([3, 1], 1)
+        margin = torch.minimum(torch.minimum(x, width - x), torch.minimum(y, height - y)) * (depth > 0)
+        agreement = 1 / (1 + ((seen_inverse_depth * depth - 1) / DEPTH_AGREEMENT).square()).clamp(max=20)
+        # The weight fades towards a keyframe's border, or the border would show as a seam.
+        weight = share[:, None, None, None] * agreement * (margin / (0.1 * height)).clamp(0, 1)
+        total = weight.sum(0, keepdim=True)
+        blend = (weight * colour).sum(0, keepdim=True) / total.clamp(min=1e-20)
+        # A fast camera can show a corner that no keyframe does.
+        known = (total > 0) | (warp.coverage[index] > 0)
+        frames.append(fill_holes(torch.where(total > 0, blend, warp.colour[index]), known.float()))
+    return torch.cat(frames)
+
+
+def restore_detail(frames: Frames, warp: Warp, knownness: Float[Tensor, "frames height width"], zoom: float) -> Frames:
+    """Swap in the warp's fine detail where it is trusted. `zoom` is output pixels per keyframe pixel."""
+    coverage = warp.coverage[:, None]
+    difference = (warp.colour - frames) * coverage
+    coarse, nearby = blur_images(torch.cat([difference, coverage], 1), DETAIL_SCALE * zoom).split([3, 1], 1)
+    detail = difference - coarse / nearby.clamp(min=1e-3)
+    trust = (knownness[:, None] / TRUSTED).clamp(max=1) * nearby
+    return (frames + trust * detail).clamp(0, 1)

@@ -1,0 +1,44 @@
+"""The labelled panels of `signals.mp4` and `strip.png`."""
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+Picture = NDArray[np.uint8]
+
+PANEL_AREA = 240 * 416
+# Dark where nothing was seen, then blue, through pale, to red where the scene is well known.
+_HEAT = np.array([[16, 16, 24], [40, 70, 200], [110, 190, 220], [245, 200, 90], [205, 35, 35]])
+_HEAT_TABLE = np.stack([np.interp(np.linspace(0, 4, 256), range(5), channel) for channel in _HEAT.T], 1).astype(
+    np.uint8
+)
+
+
+def to_bytes(values: Float[Tensor, "*shape"]) -> Tensor:
+    return (values * 255).round_().clamp_(0, 255).to(torch.uint8)
+
+
+def to_picture(image: Float[Tensor, "*channels height width"]) -> Picture:
+    pixels = to_bytes(image).cpu()
+    return (pixels.permute(1, 2, 0).contiguous() if pixels.ndim == 3 else pixels).numpy()
+
+
+def heat_map(knownness: Float[Tensor, "height width"]) -> Picture:
+    return _HEAT_TABLE.take(to_picture(knownness), axis=0)
+
+
+def panel(picture: Picture, label: str) -> Picture:
+    """A small copy with even sides, labelled in its corner."""
+    height, width = picture.shape[:2]
+    half_scale = min(1, (PANEL_AREA / (height * width)) ** 0.5) / 2
+    image = Image.fromarray(picture).resize((2 * round(width * half_scale), 2 * round(height * half_scale)))
+    font = ImageFont.load_default(13)
+    ImageDraw.Draw(image).text((5, 3), label, "white", font, stroke_width=2, stroke_fill="black")
+    return np.asarray(image)
+
+
+def grid(rows: list[list[Picture]]) -> Picture:
+    return np.vstack([np.hstack(row) for row in rows])

@@ -1,0 +1,49 @@
+"""`report.json`, and its summary for the terminal."""
+
+import platform
+from importlib.metadata import version
+
+from pydantic import Field, JsonValue
+
+from msd import __version__
+from msd_geometry import Settings
+from msd_train.scores import Comparison, Scores
+
+
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "numba", "av")}
+    return {"msd": __version__, "python": platform.python_version()} | libraries
+
+
+class Report(Settings):
+    format_version: int = 1
+    capture: str
+    path: str
+    geometry: str
+    device: str
+    settings: dict[str, JsonValue]
+    """The options, with defaults resolved."""
+    versions: dict[str, str] = Field(default_factory=_versions)
+    frames: int
+    """How many were written."""
+    memory_points: int
+    seen_share: float
+    """Of the new frames' pixels, the share that the memory covers."""
+    trusted_share: float | None
+    """Of the new frames' tokens, the share in trusted regions."""
+    seconds: dict[str, float]
+    scores: dict[str, Comparison] | None
+    """Of the new frames, on each mask of what was seen. None where the truth is unknown."""
+    msd_outputs: list[str]
+    """What a later run into the same folder may replace."""
+
+
+def score_table(comparisons: dict[str, Comparison]) -> str:
+    lines = []
+    for mask, comparison in comparisons.items():
+        heading = f"{mask} ({comparison.seen_share:.0%} seen)"
+        lines.append(f"{heading:<28}" + "".join(f"{name:>16}" for name in Scores.model_fields))
+        for method, scores in comparison.methods.items():
+            cells = ("-" if value is None else f"{value:.3f}" for _, value in scores)
+            lines.append(f"  {method:<26}" + "".join(f"{cell:>16}" for cell in cells))
+    return "\n".join(lines)

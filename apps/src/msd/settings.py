@@ -1,0 +1,95 @@
+"""The options of a run. This module imports no tensor library, so that `msd --help` is quick."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tyro
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+Size = tuple[int, int]
+
+MOST_FRAMES = 161
+MOST_OUTPUT_PIXELS = 1080 * 1920
+SHORTEST_SIDE = 32
+
+_HEIGHT_BY_WIDTH = tyro.constructors.PrimitiveConstructorSpec[Size | None](
+    nargs=1,
+    metavar="HxW",
+    instance_from_str=lambda words: _parse_size(words[0]),
+    is_instance=lambda value: value is None or isinstance(value, tuple),
+    str_from_instance=lambda value: ["None" if value is None else f"{value[0]}x{value[1]}"],
+)
+
+
+def _parse_size(text: str) -> Size:
+    height, _, width = text.lower().partition("x")
+    if not (height.isdecimal() and width.isdecimal()):
+        raise ValueError(f"expected height x width, such as 480x832, not {text!r}")
+    return int(height), int(width)
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    device: str = "auto"
+    """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+
+
+class ShotOptions(Options):
+    """What is observed, and what is written."""
+
+    frames: int = Field(81, ge=2, le=MOST_FRAMES)
+    """Length of the whole video, observation included. A path that ends early gives fewer."""
+    size: Annotated[Size | None, _HEIGHT_BY_WIDTH] = None
+    """Of the video. By default 480x832, or 832x480 for a portrait capture."""
+    fps: int = Field(16, ge=1, le=240)
+    """Frames a second."""
+    observe: int = Field(18, ge=1)
+    """How many consecutive frames of the capture open the video."""
+    last_observed: Annotated[int | None, tyro.conf.arg(name="from")] = Field(None, ge=0)
+    """The last observed frame, counted from 0. By default the observation is the start of the capture."""
+    memory_views: int | None = Field(None, ge=1)
+    """Let the memory hold this many views, adding ones spread over the whole capture. Not with --path capture."""
+    new_only: bool = False
+    """Leave the observed frames out of what is written."""
+    save_frames: bool = False
+    """Also write frames/, warp/, coverage/ and, if known, truth/ as PNG files."""
+
+    @field_validator("size")
+    @classmethod
+    def _fits_h264(cls, size: Size | None) -> Size | None:
+        if size is not None and (size[0] % 2 or size[1] % 2):
+            raise ValueError("H.264 needs an even height and width")
+        if size is not None and (min(size) < SHORTEST_SIDE or max(size) > 4 * min(size)):
+            raise ValueError(f"each side must be at least {SHORTEST_SIDE}, and at most 4 times the other")
+        if size is not None and size[0] * size[1] > MOST_OUTPUT_PIXELS:
+            raise ValueError("the limit is the area of 1080x1920")
+        return size
+
+
+class ModelOptions(Options):
+    model: str = "small"
+    """small, which ships with msd, or a checkpoint folder."""
+    calendar: Literal["uniform", "hold", "sync", "continuous"] | None = None
+    """Which tokens commit when. By default, the calendar that the checkpoint names."""
+    steps: int = Field(24, ge=1, le=1000)
+    """Forward passes of the transformer."""
+    seed: int = Field(0, ge=0, lt=2**62)
+    """The same seed gives the same video."""
+
+
+class SampleOptions(ShotOptions, ModelOptions):
+    """Everything that `msd sample` takes besides the capture, the path and the output folder."""
+
+
+class TrainingOptions(Options):
+    out: Path | None = None
+    """Folder for the checkpoint. By default, a new one under runs/."""
+    steps: int | None = Field(None, ge=1)
+    """Stop after this many steps."""
+    minutes: float | None = Field(None, gt=0)
+    """Stop after this long. With neither limit, a run takes 5 minutes."""
+    learning_rate: float = Field(2e-3, gt=0, le=1)
+    """The peak; it warms up, holds, then falls to zero at the limit."""
+    seed: int = Field(0, ge=0, lt=2**62)
+    """Chooses the scenes and the noise. Change it when continuing a run, to get new scenes."""
