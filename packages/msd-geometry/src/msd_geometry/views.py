@@ -13,6 +13,8 @@ from msd_geometry.images import fill_holes
 
 GUESSED_CONFIDENCE = 0.4
 EDGE_CONFIDENCE = 0.6
+GAP_SPREAD = 0.07
+"""The relative spread of the depths around a gap, past which it probably holds a silhouette."""
 EDGE_STEP = 0.08
 """The relative change of depth within 3x3 pixels that counts as a silhouette."""
 
@@ -45,11 +47,13 @@ def complete_depth(
     extension of the inverse depth around it, except across a silhouette, where that would hang a sheet in the air.
     """
     measured = depth[:, None] > 0
-    inverse = fill_holes(torch.where(measured, 1 / depth[:, None], 0), measured.float(), empty=0)
+    known = torch.where(measured, 1 / depth[:, None], 0)
+    inverse, square = fill_holes(torch.cat([known, known * known], 1), measured.float(), empty=0).split(1, 1)
+    rim_agrees = square < (1 + GAP_SPREAD**2) * inverse * inverse
     # Pooling runs many times faster on a CPU with the views as channels-last channels.
     extremes = torch.cat([inverse, -inverse]).transpose(0, 1).contiguous(memory_format=torch.channels_last)
     highest, negated_lowest = F.max_pool2d(extremes, 3, 1, 1).transpose(0, 1).chunk(2)
     on_edge = highest + negated_lowest > EDGE_STEP * inverse
-    guessed = GUESSED_CONFIDENCE * (~on_edge & (inverse > 0))
+    guessed = GUESSED_CONFIDENCE * (rim_agrees & ~on_edge)
     confidence = torch.where(measured, torch.where(on_edge, EDGE_CONFIDENCE, 1.0), guessed)
     return torch.where(inverse > 0, 1 / inverse, 0)[:, 0], confidence[:, 0]
