@@ -50,4 +50,5 @@ def restore_detail(frames: Frames, warp: Warp, knownness: Float[Tensor, "frames 
     coarse, nearby = blur_images(torch.cat([difference, coverage], 1), DETAIL_SCALE * zoom).split([3, 1], 1)
     detail = difference - coarse / nearby.clamp(min=1e-3)
     trust = (knownness[:, None] / TRUSTED).clamp(max=1) * nearby
-    return (frames + trust * detail).clamp(0, 1)
+    restored: Tensor = (frames + trust * detail).clamp(0, 1)
+    return restored

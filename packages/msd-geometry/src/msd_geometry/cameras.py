@@ -68,7 +68,7 @@ class Cameras:
     def rays(self, device: torch.device) -> Float[Tensor, "views 3 height width"]:
         """Each pixel's direction in the world, scaled so that centre + depth·ray is the point at that depth."""
         rotation = self.world_from_camera[:, :3, :3].to(device, torch.float32)
-        return (rotation @ self.local_rays(device).flatten(2)).unflatten(2, self.size)
+        return torch.unflatten(rotation @ self.local_rays(device).flatten(2), 2, self.size)
 
     def unproject(self, depth: Float[Tensor, "views height width"]) -> Float[Tensor, "views 3 height width"]:
         return self.centres.to(depth)[..., None, None] + self.rays(depth.device) * depth[:, None]
@@ -79,7 +79,7 @@ class Cameras:
         x, y, z = (pose[:, :3, :3] @ points.flatten(2) + pose[:, :3, 3:]).unbind(1)
         fx, fy, cx, cy = self.intrinsics.to(points).T[..., None]
         in_front = z.clamp(min=1e-9)
-        return torch.stack([fx * x / in_front + cx, fy * y / in_front + cy, z], 1).unflatten(2, points.shape[2:])
+        return torch.unflatten(torch.stack([fx * x / in_front + cx, fy * y / in_front + cy, z], 1), 2, points.shape[2:])
 
 
 def covering_size(size: Size, target: Size) -> Size:

@@ -33,11 +33,16 @@ def sample_images(images: Images, pixels: Float[Tensor, "views 2 rows columns"],
 
 def blur_images(images: Images, sigma: float, radius: int | None = None) -> Images:
     """Gaussian blur. The border repeats outwards."""
-    radius, channels = radius or max(1, round(2.5 * sigma)), images.shape[1]
-    offsets = torch.arange(-radius, radius + 1, device=images.device, dtype=images.dtype)
-    kernel = torch.softmax(-0.5 * (offsets / sigma) ** 2, 0).repeat(channels, 1, 1, 1)
-    across = F.conv2d(F.pad(images, (radius,) * 4, mode="replicate"), kernel, groups=channels)
-    return F.conv2d(across, kernel.mT, groups=channels)
+    radius = radius or max(1, round(2.5 * sigma))
+    weights = torch.softmax(-0.5 * (torch.arange(-radius, radius + 1) / sigma) ** 2, 0).tolist()
+    blurred = F.pad(images, (radius,) * 4, mode="replicate")
+    # With so few channels, summing shifted copies is many times faster on a CPU than a convolution.
+    for axis in (2, 3):
+        shifted = blurred.unfold(axis, len(weights), 1).unbind(-1)
+        blurred = shifted[0] * weights[0]
+        for copy, weight in zip(shifted[1:], weights[1:], strict=True):
+            blurred.add_(copy, alpha=weight)
+    return blurred
 
 
 def fill_holes(images: Images, known: Float[Tensor, "views 1 height width"], empty: float = 0.5) -> Images:

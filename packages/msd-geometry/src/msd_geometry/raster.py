@@ -58,7 +58,7 @@ def rasterise(
     terms = torch.cat([values, 1 / depth[:, None], torch.ones_like(depth)[:, None]], 1)
     sums = terms.new_zeros(height * width, terms.shape[1])
     # Unlike index_add_, this adds in a fixed order on a GPU, so a seed gives one video.
-    return sums.index_put_((pixel,), terms[point] * share[:, None], accumulate=True).unflatten(0, camera.size)
+    return sums.index_put_((pixel,), terms[point] * share[:, None], accumulate=True).view(height, width, -1)
 
 
 def _pixels_within(centre: Tensor, radius: Tensor, width: int, height: int) -> tuple[Tensor, Tensor, Tensor]:

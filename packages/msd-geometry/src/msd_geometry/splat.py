@@ -82,7 +82,8 @@ def _view_weights(memory: Memory, camera: Cameras) -> Tensor:
     turned = (memory.cameras.world_from_camera[:, :3, 2] - camera.world_from_camera[:, :3, 2]).norm(dim=1)
     distance = apart + 0.3 * turned
     spacing = ((distance.max() - distance.min()) / len(distance)).clamp(min=0.005)
-    return ((distance.min() - distance) / spacing).clamp(min=-40).exp()
+    weights: Tensor = ((distance.min() - distance) / spacing).clamp(min=-40).exp()
+    return weights
 
 
 def _resolve(sums: Tensor, camera: Cameras, memory: Memory) -> Tensor:

@@ -65,7 +65,7 @@ class Attention(nn.Module):
         return output
 
     def _split(self, hidden: Hidden, rotary: Rotary | None = None) -> Heads:
-        heads = hidden.unflatten(-1, (self.heads, -1))
+        heads = torch.unflatten(hidden, -1, (self.heads, -1))
         if rotary is not None:
             even, odd = heads.unflatten(-1, (-1, 2)).unbind(-1)
             heads = torch.stack(
@@ -104,5 +104,5 @@ class Block(nn.Module):
         if text is not None:
             hidden = hidden + self.text_attention(self.text_norm(hidden), text)
         shift, scale, gate = (F.embedding(level, row) for row in rows[3:])
-        update: Tensor = self.feed_forward(modulate(hidden, shift, scale))
-        return hidden + gate * update
+        hidden = hidden + gate * self.feed_forward(modulate(hidden, shift, scale))
+        return hidden

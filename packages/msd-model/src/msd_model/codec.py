@@ -50,7 +50,7 @@ class _Residual(nn.Module):
         self.first, self.second = _conv(channels, channels), _zeroed(_conv(channels, channels))
 
     def forward(self, features: Tensor) -> Tensor:
-        return features + torch.as_tensor(self.second(F.silu(self.first(features))))
+        return torch.add(features, self.second(F.silu(self.first(features))))
 
 
 def _conv(inputs: int, outputs: int, size: int = 3) -> nn.Conv2d:

@@ -17,7 +17,7 @@ class Calendar:
     sigma: Float[Tensor, "levels *tokens"]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.sigma, Float[Tensor, "levels *tokens"]) or len(self.sigma) < 2:
+        if not self.sigma.is_floating_point() or self.sigma.ndim == 0 or len(self.sigma) < 2:
             raise TypeError("a calendar is a floating-point tensor [steps + 1, *tokens] with at least one step")
         falls = (self.sigma[1:] <= self.sigma[:-1]).all()
         if not (falls and (self.start <= 1).all() and (self.sigma[-1] == 0).all()):

@@ -1,0 +1,123 @@
+import json
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from typing import get_args, get_type_hints
+
+import pytest
+
+from msd import __version__
+from msd.cli import Train, main
+from msd.settings import ModelOptions
+from msd_model import load_model
+from msd_schedule import CalendarName
+from msd_train import EXPERIMENTS
+
+ROOT = Path(__file__).parents[2]
+SMALL = ["--observe", "3", "--size", "48x64", "--frames", "9"]
+
+
+def test_the_demo_runs_with_no_input(tmp_path, capsys):
+    main(["demo", "--out", str(tmp_path), "--steps", "2", *SMALL])
+    assert "Model: small" in capsys.readouterr().err
+    assert json.loads((tmp_path / "report.json").read_text())["frames"] == 9
+
+
+def test_training_says_what_it_does_and_writes_a_checkpoint_that_sample_uses(capture, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    main(["train", "expF_sync", "--steps", "1"])
+    said = capsys.readouterr().err
+    assert "small backbone on procedural scenes" in said and "step 1" in said
+    main(
+        [
+            "sample",
+            str(capture),
+            "--path",
+            "capture",
+            "--out",
+            "out",
+            "--model",
+            "runs/expF_sync",
+            "--steps",
+            "2",
+            *SMALL,
+        ]
+    )
+    assert json.loads(Path("out/report.json").read_text())["settings"]["calendar"] == "sync"
+    with pytest.raises(SystemExit, match="2"):
+        main(["train", "expF_sync", "--out", "runs/expF_sync"])
+    assert "already holds a checkpoint" in capsys.readouterr().err
+
+
+def test_training_continues_from_a_checkpoint_with_other_inputs(tiny_checkpoint, tmp_path):
+    main(["train", "expE", "--steps", "1", "--init", str(tiny_checkpoint), "--out", str(tmp_path / "next")])
+    before, after = load_model(tiny_checkpoint).dit, load_model(tmp_path / "next").dit
+    assert 0 < (after.state_in.weight - before.state_in.weight).abs().max() < 1e-3
+    assert not after.config.rays
+
+
+def test_a_trained_codec_is_a_checkpoint_to_train_on(tmp_path):
+    main(["train-codec", "--steps", "1", "--out", str(tmp_path / "codec")])
+    main(["train", "uniform", "--steps", "1", "--codec", str(tmp_path / "codec"), "--out", str(tmp_path / "model")])
+    assert load_model(tmp_path / "model").training["codec"]["steps"] == 1
+
+
+def test_eval_writes_each_scenes_scores(tiny_checkpoint, tmp_path):
+    main(["eval", "--model", str(tiny_checkpoint), "--scenes", "2", "--steps", "1", "--out", str(tmp_path / "e.json")])
+    result = json.loads((tmp_path / "e.json").read_text())
+    mean, *scenes = (each["true_visibility"]["methods"]["output"] for each in (result["means"], *result["scenes"]))
+    assert mean["seen_psnr"] == pytest.approx(sum(scene["seen_psnr"] for scene in scenes) / 2)
+
+
+def test_preview_shows_the_warp_that_sample_uses(capture, tiny_checkpoint, tmp_path):
+    shot = [str(capture), "--path", "capture", "--from", "4", "--save-frames", *SMALL]
+    main(["preview", *shot, "--out", str(tmp_path / "preview")])
+    main(["sample", *shot, "--out", str(tmp_path / "sample"), "--model", str(tiny_checkpoint)])
+    assert (tmp_path / "preview/frames/0008.png").read_bytes() == (tmp_path / "sample/warp/0008.png").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--path", "absent.json"], "absent.json: no such file"),
+        (["--model", "absent"], "absent is not a checkpoint folder"),
+        (["--observe", "30"], "14 frames, fewer than --observe 30"),
+        (["--observe", "14"], "no frame follows"),
+        (["--from", "14"], "allows 2 to 13"),
+        (["--frames", "3"], "leaves none to make"),
+        (["--frames", "100000"], "161"),
+        (["--size", "47x64"], "even"),
+        (["--size", "big"], "480x832"),
+        (["--device", "tpu"], "this machine has cpu"),
+    ],
+)
+def test_bad_input_exits_2_with_its_cause_and_writes_nothing(capture, tmp_path, capsys, arguments, message):
+    with pytest.raises(SystemExit, match="2"):
+        main(
+            ["sample", str(capture), "--path", "capture", "--observe", "3", "--out", str(tmp_path / "out"), *arguments]
+        )
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("module", "unwanted"), [("msd.cli", {"torch"}), ("msd_train", {"av", "diffusers", "numba"})])
+def test_heavy_libraries_load_only_where_used(module, unwanted):
+    code = f"import sys, {module}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not unwanted & set(loaded)
+
+
+def test_the_command_line_offers_every_calendar_and_experiment():
+    assert get_args(get_type_hints(Train)["experiment"]) == tuple(EXPERIMENTS)
+    assert ModelOptions.model_fields["calendar"].annotation == CalendarName | None
+
+
+def test_the_root_wheel_needs_what_its_members_need():
+    def project(path):
+        return tomllib.loads(path.read_text())["project"]
+
+    members = [project(path) for path in (*ROOT.glob("packages/*/pyproject.toml"), ROOT / "apps/pyproject.toml")]
+    needed = {each for member in members for each in member["dependencies"]} - {member["name"] for member in members}
+    assert set(project(ROOT / "pyproject.toml")["dependencies"]) == needed
+    assert project(ROOT / "pyproject.toml")["version"] == members[-1]["version"] == __version__

@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from msd_model import CodecConfig, DiT, DiTConfig, KeyframeCodec, Model, SamplingDefaults, save_checkpoint
+from oracles import sweep, write_capture
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def capture(tmp_path):
+    return write_capture(tmp_path / "my café", sweep(14))
+
+
+@pytest.fixture
+def kitchen():
+    folder = Path(os.environ.get("MSD_CAPTURES", ""), "kitchen")
+    if not (folder / "transforms.json").exists():
+        pytest.skip("set MSD_CAPTURES to a folder that holds the kitchen capture")
+    return folder
+
+
+@pytest.fixture
+def tiny_model():
+    """Random weights with no layer left at zero, so that every input reaches the output."""
+    codec, dit = KeyframeCodec(CodecConfig(width=4)), DiT(DiTConfig(width=32, heads=2, hidden_width=32, layers=2))
+    with torch.no_grad():
+        for weight in (*codec.parameters(), *dit.parameters()):
+            weight.add_(0.03 * torch.randn_like(weight))
+    return Model(codec.eval(), dit.eval(), SamplingDefaults(pixels=48 * 64))
+
+
+@pytest.fixture
+def tiny_checkpoint(tiny_model, tmp_path):
+    save_checkpoint(tmp_path / "model", tiny_model.codec, tiny_model.dit, tiny_model.defaults, {})
+    return tmp_path / "model"

@@ -1,0 +1,125 @@
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from msd_geometry import Cameras, InputError, Views, build_memory, splat
+from msd_geometry.raster import Splats, rasterise
+from msd_geometry.raster_cpu import rasterise_cpu
+from msd_geometry.visibility import measured_points, plain_coverage, true_visibility
+from oracles import SKY, cameras, pose, psnr, ray_cast, sweep
+
+
+def inner(mask, pixels=2):
+    return F.max_pool2d((~mask).float(), 2 * pixels + 1, 1, pixels) == 0
+
+
+def test_a_view_splats_back_onto_itself():
+    views = ray_cast(cameras([pose(x=0.2, yaw=0.1)]))
+    warp = splat(build_memory(views), views.cameras)
+    assert warp.coverage.all()
+    assert psnr(warp.colour, views.images) > 40
+
+
+@pytest.mark.parametrize("target", [pose(x=0.5), pose(z=-1.0), pose(x=-0.4, y=-0.3, z=0.5, yaw=0.25)])
+def test_the_warp_matches_the_ray_cast_truth(target):
+    observed, truth = ray_cast(cameras(sweep(3))), ray_cast(cameras([target]))
+    memory = build_memory(observed)
+    warp, visible = splat(memory, truth.cameras), true_visibility(observed, truth)
+    assert 0.4 < visible.float().mean() < 0.99
+    assert warp.coverage[inner(visible)].all()
+    assert not warp.coverage[inner(~visible, 3)].any()
+    assert (warp.colour.movedim(1, -1)[warp.coverage == 0] == 0.5).all()
+    assert psnr(warp.colour, truth.images, inner(visible)) > 27
+    error = warp.inverse_depth / memory.scene_depth - 1 / truth.depth
+    assert error[inner(visible)].abs().median() < 1e-3
+
+
+@pytest.mark.parametrize("forward", [1.0, 1.5, 1.85])
+def test_moving_closer_opens_no_speckle_and_shows_nothing_through_a_surface(forward):
+    observed, truth = ray_cast(cameras([pose()])), ray_cast(cameras([pose(z=forward)]))
+    warp, panel = splat(build_memory(observed), truth.cameras), inner(truth.images[:, 0] > 0.9)
+    assert plain_coverage(measured_points(observed), truth.cameras)[panel].float().mean() < 0.3
+    assert panel.sum() > 5000
+    assert (warp.colour[:, 0][panel] > 0.94).all()
+
+
+def test_ground_seen_at_a_grazing_angle_has_no_gaps_from_above():
+    observed, truth = (ray_cast(cameras([each]), wall=60) for each in (pose(x=3, y=0.4), pose(x=3, y=-1, z=2)))
+    ground = inner((truth.depth > 3) & (truth.depth < 7))
+    assert ground.sum() > 1000
+    assert splat(build_memory(observed), truth.cameras).coverage[ground].all()
+
+
+def test_the_sky_survives_and_does_not_set_the_scale():
+    observed = ray_cast(cameras([pose(y=-1.6)]))
+    assert (observed.depth == SKY).float().mean() > 0.5
+    memory, truth = build_memory(observed), ray_cast(cameras([pose(x=1, y=-1.6)]))
+    assert memory.scene_depth == pytest.approx(4)
+    assert psnr(splat(memory, truth.cameras).colour, truth.images, inner(truth.depth == SKY)) > 50
+
+
+def test_the_nearest_view_is_preferred_to_an_average():
+    views = ray_cast(cameras([pose(x=0.1 * index) for index in range(9)]))
+    shades = torch.linspace(0, 1, 9)[:, None, None, None].expand_as(views.images)
+    warp = splat(build_memory(replace(views, images=shades)), views.cameras[[0, 8]])
+    assert warp.colour[0].mean() < 0.1 and warp.colour[1].mean() > 0.9
+
+
+def test_observed_frames_pass_through_unchanged():
+    views = ray_cast(cameras(sweep(2)))
+    picture = torch.rand(3, 96, 128)
+    warp = splat(build_memory(views[[0]]), views.cameras, {1: picture})
+    assert torch.equal(warp.colour[1], picture) and warp.coverage[1].all() and warp.inverse_depth[1].all()
+
+
+def test_a_gap_in_a_flat_surface_is_bridged_at_low_confidence_and_one_on_a_silhouette_is_not():
+    views = ray_cast(cameras([pose()]))
+    depth = views.depth.clone()
+    depth[:, 40:50, 10:20] = 0
+    depth[:, 40:50, 36:46] = 0
+    warp = splat(build_memory(replace(views, depth=depth)), views.cameras)
+    assert warp.coverage[0, 45, 15] == 1 and warp.confidence[0, 45, 15] < 0.5
+    assert warp.coverage[0, 45, 41] == 0
+
+
+def test_the_units_of_the_world_do_not_matter():
+    observed, target = ray_cast(cameras(sweep(3))), cameras([pose(x=0.4, z=0.5)])
+
+    def scaled(cams):
+        poses = cams.world_from_camera.clone()
+        poses[:, :3, 3] *= 1024
+        return replace(cams, world_from_camera=poses)
+
+    large = Views(scaled(observed.cameras), observed.images, observed.depth * 1024)
+    assert psnr(splat(build_memory(large), scaled(target)).colour, splat(build_memory(observed), target).colour) > 60
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("target", [pose(x=0.31, z=-0.7), pose(x=-0.13, z=1.41, yaw=0.3), pose(yaw=3.0)])
+def test_the_torch_and_numba_rasterisers_agree(target, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    memory = build_memory(ray_cast(cameras(sweep(2))))
+    weight, setback = torch.rand(len(memory)), 1 + 0.1 * torch.rand(len(memory))
+    splats, camera = Splats(memory.position, memory.footprint, memory.colour, setback), cameras([target])
+    expected = rasterise(Splats(*(part.to(device) for part in splats)), weight.to(device), camera, 0.05).cpu()
+    # Rounding may put a pixel's centre on either side of a box's edge.
+    assert ((rasterise_cpu(splats, weight, camera, 0.05) - expected).abs().amax(-1) > 1e-3).float().mean() < 1e-3
+
+
+def test_views_with_no_depth_are_refused():
+    views = ray_cast(cameras([pose()]))
+    with pytest.raises(InputError, match="no depth"):
+        build_memory(replace(views, depth=torch.zeros_like(views.depth)))
+
+
+def test_axes_are_checked_against_each_other():
+    views = ray_cast(cameras(sweep(2)))
+    with pytest.raises(TypeError):
+        Cameras(views.cameras.world_from_camera, views.cameras.intrinsics[:1], (96, 128))
+    with pytest.raises(TypeError):
+        Views(views.cameras, views.images, views.depth[:, :50])
+    with pytest.raises(TypeError):
+        Views(views.cameras[[0]], views.images, views.depth)

@@ -1,0 +1,82 @@
+from collections import Counter
+from random import Random
+
+import pytest
+import torch
+
+from msd_model import CodecConfig, DiTConfig, KeyframeCodec, SamplerSettings, load_codec, load_model
+from msd_train import EXPERIMENTS, Budget, ClipSettings, new_model, train_codec, train_model
+from msd_train.clips import film_clip, scene_seed
+from msd_train.held_out import average, score_held_out
+from msd_train.loop import optimise
+from msd_train.objective import anchored_loss, draw_calendar, encode_clip
+from oracles import psnr
+
+CLIPS = ClipSettings(size=(32, 48), frames=13, fewest_observed=2, most_observed=2)
+TINY = DiTConfig(width=64, heads=2, hidden_width=64, layers=1)
+
+
+def held_out_clips(layout):
+    return [film_clip(scene_seed("held-out", 0, index), CLIPS, layout, torch.device("cpu")) for index in range(8)]
+
+
+def test_a_short_run_lowers_held_out_loss():
+    experiment = EXPERIMENTS["expF_sync"].model_copy(update={"clips": CLIPS})
+    model = new_model(experiment, load_codec(), seed=0, size=TINY)
+    clips = [encode_clip(clip, model.codec) for clip in held_out_clips(model.codec.layout)] * 4
+    with torch.no_grad():
+        before = anchored_loss(model, clips, experiment, Random(1))
+    train_model(model, experiment, Budget(steps=40, learning_rate=0.01), lambda _: None)
+    with torch.no_grad():
+        assert anchored_loss(model, clips, experiment, Random(1)) < 0.92 * before
+
+
+def test_a_short_codec_run_improves_held_out_frames():
+    codec = KeyframeCodec(CodecConfig(width=8)).eval()
+    truth = torch.cat([clip.truth for clip in held_out_clips(codec.layout)])
+
+    @torch.no_grad()
+    def quality():
+        return psnr(codec.decode(codec.encode(truth), torch.zeros(len(truth), 6, *CLIPS.size)), truth)
+
+    before = quality()
+    train_codec(codec, CLIPS, Budget(steps=200, learning_rate=0.005), lambda _: None)
+    assert quality() > before + 1
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_experiment_trains_every_weight_it_has(name, tiny_model):
+    model = new_model(EXPERIMENTS[name], tiny_model.codec, seed=0, size=TINY)
+    torch.nn.init.normal_(model.dit.velocity_out.weight)
+    clip = film_clip("a", CLIPS, model.codec.layout, torch.device("cpu"))
+    anchored_loss(model, [encode_clip(clip, model.codec)] * 2, EXPERIMENTS[name], Random(0)).backward()
+    assert all(weight.grad.any() for weight in model.dit.parameters())
+    assert hasattr(model.dit, "warp_in") == model.dit.config.memory_prior == (name != "psdedit")
+    assert hasattr(model.dit, "rays_in") == (name in ("expF", "expF_sync", "expJ", "mixed"))
+
+
+@pytest.mark.parametrize(
+    ("name", "shares"),
+    [
+        ("expF_sync", {"uniform": 0.25, "sync": 0.75}),
+        ("mixed", dict.fromkeys(["uniform", "hold", "sync", "continuous"], 0.25)),
+    ],
+)
+def test_a_quarter_of_samples_rehearse_uniform(name, shares):
+    random = Random(0)
+    counts = Counter(draw_calendar(EXPERIMENTS[name], random) for _ in range(4000))
+    assert {calendar: count / 4000 for calendar, count in counts.items()} == pytest.approx(shares, abs=0.025)
+
+
+def test_a_non_finite_loss_stops_the_run_before_it_is_saved():
+    layer, saves = torch.nn.Linear(2, 2), []
+    with pytest.raises(FloatingPointError):
+        optimise(layer, lambda *_: layer.weight.sum() * torch.nan, Budget(steps=1), saves.append, lambda _: False)
+    assert not saves and layer.weight.isfinite().all()
+
+
+def test_the_shipped_model_beats_its_zeroed_network_on_held_out_scenes():
+    scenes = score_held_out(load_model(), 16, SamplerSettings(steps=8), ClipSettings(frames=33))
+    scores = average([scene["true_visibility"] for scene in scenes]).methods
+    assert scores["output"].seen_psnr > scores["zeroed_dit"].seen_psnr
+    assert scores["output"].hole_error < scores["zeroed_dit"].hole_error
