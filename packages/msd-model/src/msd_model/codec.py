@@ -17,8 +17,10 @@ Guide = Float[Tensor, "frames 6 height width"]
 Latents = Float[Tensor, "frames channels rows columns"]
 
 LATENT_CHANNELS = 16
-# Brightness, two colour differences and nearness, scaled to a spread a little over the detail channels' 1.
+# Brightness, two colour differences and nearness.
 _CELL_MEAN_FROM_PIXEL = ((2.0, 2.0, 2.0, 0.0), (6.0, 0.0, -6.0, 0.0), (-5.0, 10.0, -5.0, 0.0), (0.0, 0.0, 0.0, 7.0))
+# Channels with more spread rise out of the noise sooner and weigh more in the loss, so layout comes before detail.
+_CHANNEL_GAIN = (1.3, 1.8, 1.8, 2.5) + (1.0,) * (LATENT_CHANNELS - 4)
 
 
 def to_pixels(
@@ -72,6 +74,7 @@ class KeyframeCodec(nn.Module):
 
     layout = TokenLayout("keyframe")
     cell_mean_from_pixel: Tensor
+    channel_gain: Tensor
 
     def __init__(self, config: CodecConfig) -> None:
         super().__init__()
@@ -79,6 +82,7 @@ class KeyframeCodec(nn.Module):
         half, quarter, eighth = config.width, 2 * config.width, 4 * config.width
         detail = LATENT_CHANNELS - 4
         self.register_buffer("cell_mean_from_pixel", torch.tensor(_CELL_MEAN_FROM_PIXEL), persistent=False)
+        self.register_buffer("channel_gain", torch.tensor(_CHANNEL_GAIN)[:, None, None], persistent=False)
         self.encoder = nn.Sequential(
             nn.Conv2d(4, quarter, 8, stride=4, padding=2),
             _Residual(quarter),
@@ -104,10 +108,10 @@ class KeyframeCodec(nn.Module):
         detail = self.normalise(self.encoder(4 * centred).float())
         with torch.autocast(pixels.device.type, enabled=False):
             means = F.conv2d(F.avg_pool2d(centred, self.layout.cell_pixels), self.cell_mean_from_pixel[..., None, None])
-        return torch.cat([means, detail], 1)
+        return torch.cat([means, detail], 1) * self.channel_gain
 
     def decode(self, latents: Latents, guide: Guide) -> Pixels:
-        latents = latents.contiguous(memory_format=torch.channels_last)
+        latents = (latents / self.channel_gain).contiguous(memory_format=torch.channels_last)
         guide = guide.contiguous(memory_format=torch.channels_last)
         with torch.autocast(latents.device.type, enabled=False):
             means = F.conv2d(latents[:, :4], self.cell_mean_from_pixel.inverse()[..., None, None])

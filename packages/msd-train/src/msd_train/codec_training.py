@@ -62,7 +62,7 @@ def codec_loss(codec: KeyframeCodec, truth: Tensor, guide: Tensor, generator: to
         codec.train(was_training)
     covered = F.avg_pool2d(guide[:, 4:5], codec.layout.cell_pixels) ** 8
     latents = torch.lerp(codec.encode(truth), anchor, covered * (0.5 + doubt).clamp(max=1))
-    noise = torch.randn(latents.shape, generator=generator, device=truth.device)
+    noise = codec.channel_gain * torch.randn(latents.shape, generator=generator, device=truth.device)
     # The cell means keep less noise than the detail: they are what a sampler gets most nearly right.
     noise[:, :4] *= 0.3
     decoded = codec.decode(latents + noise * noise_level * (0.2 + 0.2 * covered), guide)
