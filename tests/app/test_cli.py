@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import get_args, get_type_hints
 
 import pytest
+import torch
 
 from msd import __version__
 from msd.cli import Train, main
@@ -121,3 +122,15 @@ def test_the_root_wheel_needs_what_its_members_need():
     needed = {each for member in members for each in member["dependencies"]} - {member["name"] for member in members}
     assert set(project(ROOT / "pyproject.toml")["dependencies"]) == needed
     assert project(ROOT / "pyproject.toml")["version"] == members[-1]["version"] == __version__
+
+
+def test_tuning_changes_the_decoder_and_nothing_else(tiny_checkpoint, tmp_path):
+    main(
+        ["tune-decoder", str(tiny_checkpoint), "--steps", "2", "--learning-rate", "0.01", "--out", str(tmp_path / "t")]
+    )
+    before, after = load_model(tiny_checkpoint), load_model(tmp_path / "t")
+    pixels, guide = torch.rand(1, 4, 32, 32), torch.rand(1, 6, 32, 32)
+    latents = before.codec.encode(pixels)
+    torch.testing.assert_close(after.dit.state_dict(), before.dit.state_dict(), rtol=0, atol=0)
+    assert torch.equal(after.codec.encode(pixels), latents)
+    assert not torch.equal(after.codec.decode(latents, guide), before.codec.decode(latents, guide))

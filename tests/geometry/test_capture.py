@@ -86,6 +86,11 @@ def test_written_cameras_read_back(tmp_path):
     torch.testing.assert_close(path.intrinsics, written.intrinsics)
 
 
+def test_frames_that_are_not_a_numbered_series_keep_their_listed_order(tmp_path):
+    (tmp_path / "path.json").write_text(cameras_to_json(cameras(sweep(3)), ["start.png", "middle.png", "end.png"]))
+    assert read_camera_path(tmp_path / "path.json", cameras([pose()])).centres[:, 0].tolist() == [0, 0.03, 0.06]
+
+
 def test_a_path_of_bare_poses_takes_the_captures_lens(tmp_path):
     (tmp_path / "path.json").write_text(json.dumps({"frames": [{"transform_matrix": np.eye(4).tolist()}]}))
     assert read_camera_path(tmp_path / "path.json", cameras([pose()], focal=77.0)).intrinsics.tolist() == [
@@ -97,6 +102,7 @@ def test_a_path_of_bare_poses_takes_the_captures_lens(tmp_path):
     ("change", "message"),
     [
         (lambda content: content.pop("fl_x"), "no focal length"),
+        (lambda content: content.update(fl_x=0.9), "cannot be pixels"),
         (lambda content: content.update(frames=[]), "frames"),
         (lambda content: content.update(w=48, h=64), "not the shape"),
         (lambda content: content.update(cx=float("nan")), "cx.*finite"),

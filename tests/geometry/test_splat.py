@@ -8,7 +8,7 @@ from msd_geometry import Cameras, InputError, Views, build_memory, splat
 from msd_geometry.raster import Splats, rasterise
 from msd_geometry.raster_cpu import rasterise_cpu
 from msd_geometry.visibility import measured_points, plain_coverage, true_visibility
-from oracles import SKY, cameras, pose, psnr, ray_cast, sweep
+from oracles import PANEL, SKY, cameras, pose, psnr, ray_cast, sweep
 
 
 def inner(mask, pixels=2):
@@ -40,7 +40,9 @@ def test_the_warp_matches_the_ray_cast_truth(target):
 def test_moving_closer_opens_no_speckle_and_shows_nothing_through_a_surface(forward):
     observed, truth = ray_cast(cameras([pose()])), ray_cast(cameras([pose(z=forward)]))
     warp, panel = splat(build_memory(observed), truth.cameras), inner(truth.images[:, 0] > 0.9)
-    assert plain_coverage(measured_points(observed), truth.cameras)[panel].float().mean() < 0.3
+    points = measured_points(observed)
+    on_panel = plain_coverage(points[:, points[2] == PANEL], truth.cameras)
+    assert on_panel[panel].float().mean() == pytest.approx((1 - forward / PANEL) ** 2, rel=0.2)
     assert panel.sum() > 5000
     assert (warp.colour[:, 0][panel] > 0.94).all()
 

@@ -69,7 +69,7 @@ def test_damage_makes_gaps_and_errors_but_leaves_a_usable_capture():
 
 def test_mixed_clips_come_in_both_orientations_with_1_to_18_observed_frames():
     settings = EXPERIMENTS["mixed"].clips.model_copy(update={"size": (16, 32), "frames": 21})
-    windows = [film_clip(str(seed), settings, TokenLayout("keyframe"), CPU).window for seed in range(60)]
+    windows = [film_clip(str(seed), settings, TokenLayout("keyframe"), CPU).window for seed in range(100)]
     counts = [len(window.opening) for window in windows]
     assert {window.cameras.size for window in windows} == {(16, 32), (32, 16)}
     assert (min(counts), max(counts)) == (1, 18)

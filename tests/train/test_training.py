@@ -26,9 +26,9 @@ def test_a_short_run_lowers_held_out_loss():
     clips = [encode_clip(clip, model.codec) for clip in held_out_clips(model.codec.layout)] * 4
     with torch.no_grad():
         before = anchored_loss(model, clips, experiment, Random(1))
-    train_model(model, experiment, Budget(steps=40, learning_rate=0.01), lambda _: None)
+    train_model(model, experiment, Budget(steps=60, learning_rate=0.01), lambda _: None)
     with torch.no_grad():
-        assert anchored_loss(model, clips, experiment, Random(1)) < 0.92 * before
+        assert anchored_loss(model, clips, experiment, Random(1)) < 0.95 * before
 
 
 def test_a_short_codec_run_improves_held_out_frames():

@@ -3,9 +3,10 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import tyro
+from pydantic import ValidationError
 from tyro.conf import Positional
 
 from msd.settings import ModelOptions, SampleOptions, ShotOptions, TrainingOptions
@@ -82,8 +83,7 @@ class Train:
     def run(self) -> None:
         from msd.training import run_training
 
-        folder = run_training(self.experiment, self.options, self.codec, self.init)
-        print(f"Wrote {folder}. Use it with: msd sample CAPTURE --model {folder} ...")
+        _announce(run_training(self.experiment, self.options, self.codec, self.init))
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,20 @@ class TrainCodec:
 
         folder = run_codec_training(self.options)
         print(f"Wrote {folder}. Use it with: msd train EXPERIMENT --codec {folder}")
+
+
+@dataclass(frozen=True)
+class TuneDecoder:
+    """Tune a model's decoder on that model's own samples. Its latents and its transformer stay as they are."""
+
+    model: Positional[str]
+    """small, or a checkpoint folder."""
+    options: Annotated[TrainingOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.training import run_decoder_tuning
+
+        _announce(run_decoder_tuning(self.model, self.options))
 
 
 @dataclass(frozen=True)
@@ -116,6 +130,10 @@ class Eval:
         print(score_table(evaluate(self.options, self.scenes, self.out)))
 
 
+def _announce(checkpoint: Path) -> None:
+    print(f"Wrote {checkpoint}. Use it with: msd sample CAPTURE --model {checkpoint} ...")
+
+
 def _summarise(report: "Report", out: Path) -> None:
     from msd.report import score_table
 
@@ -126,19 +144,30 @@ def _summarise(report: "Report", out: Path) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command = tyro.cli(
-        Demo | Sample | Preview | Train | TrainCodec | Eval,
-        prog="msd",
-        description="Keep filming a captured scene along any camera path.",
-        args=arguments,
-        config=(tyro.conf.FlagCreatePairsOff,),
-    )
+    try:
+        command = tyro.cli(
+            Demo | Sample | Preview | Train | TrainCodec | TuneDecoder | Eval,
+            prog="msd",
+            description="Keep filming a captured scene along any camera path.",
+            args=arguments,
+            config=(tyro.conf.FlagCreatePairsOff,),
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+        option = str(problem["loc"][0]).replace("last_observed", "from").replace("_", "-")
+        _fail(f"--{option}: {problem['msg'].removeprefix('Value error, ')}")
     from msd_geometry import InputError
 
     try:
         command.run()
-    except (InputError, OSError, FloatingPointError) as error:
-        print(f"msd: {error}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, FloatingPointError) else 2)
+    except (InputError, OSError) as error:
+        _fail(str(error))
+    except FloatingPointError as error:
+        _fail(str(error), status=1)
     except KeyboardInterrupt:
-        sys.exit(130)
+        _fail("interrupted", status=130)
+
+
+def _fail(message: str, status: int = 2) -> NoReturn:
+    print(f"msd: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -10,7 +10,7 @@ from msd.settings import TrainingOptions
 from msd_geometry import InputError
 from msd_model import CodecConfig, KeyframeCodec, SamplingDefaults, load_codec, load_model, save_checkpoint
 from msd_model.checkpoint import MANIFEST, read_manifest
-from msd_train import EXPERIMENTS, Budget, ExperimentName, new_model, train_codec, train_model
+from msd_train import EXPERIMENTS, Budget, ExperimentName, new_model, train_codec, train_model, tune_decoder
 
 
 def run_training(name: ExperimentName, options: TrainingOptions, codec: str | None, init: str | None) -> Path:
@@ -31,7 +31,7 @@ def run_training(name: ExperimentName, options: TrainingOptions, codec: str | No
     folder, budget, run = _begin(options, name, device)
 
     def save(record: dict[str, JsonValue]) -> None:
-        history = {"codec": earlier.get("codec"), "dit": details | run | record}
+        history = earlier | {"dit": details | run | record}
         save_checkpoint(folder, model.codec, model.dit, model.defaults, history)
 
     train_model(model, experiment, budget, save)
@@ -50,6 +50,23 @@ def run_codec_training(options: TrainingOptions) -> Path:
         save_checkpoint(folder, codec, None, SamplingDefaults(), {"codec": run | record})
 
     train_codec(codec, EXPERIMENTS["mixed"].clips, budget, save)
+    return folder
+
+
+def run_decoder_tuning(name: str, options: TrainingOptions) -> Path:
+    """Tune a model's decoder on that model's own samples, and return the new checkpoint's folder."""
+    device = choose_device(options.device)
+    model = load_model(model_folder(name), device)
+    if not model.dit.config.warp:
+        raise InputError(f"{name} has no warp channel, so its decoder has no guide to weigh against the samples")
+    say(f"Tuning the decoder of {name} on its own samples of procedural scenes.")
+    folder, budget, run = _begin(options, "decoder", device)
+
+    def save(record: dict[str, JsonValue]) -> None:
+        history = model.training | {"decoder": run | record | {"continues": model.training.get("decoder")}}
+        save_checkpoint(folder, model.codec, model.dit, model.defaults, history)
+
+    tune_decoder(model, EXPERIMENTS["mixed"].clips, budget, save)
     return folder
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, field_validator
@@ -14,6 +15,9 @@ from msd_geometry.contracts import InputError, first_problem
 
 LARGEST_FILE = 64 * 2**20
 ROTATION_TOLERANCE = 0.02
+FOCAL_RANGE = (0.05, 100)
+"""In image widths. Outside it, the focal length is surely not in pixels."""
+Entry = Annotated[float, Field(gt=-1e9, lt=1e9)]
 _FLIP_Y_AND_Z = torch.tensor([1, -1, -1, 1], dtype=torch.float64)
 
 
@@ -27,8 +31,8 @@ class Lens(BaseModel):
     h: PositiveFloat | None = None
     fl_x: PositiveFloat | None = None
     fl_y: PositiveFloat | None = None
-    cx: float | None = None
-    cy: float | None = None
+    cx: Entry | None = None
+    cy: Entry | None = None
     k1: float = 0
     k2: float = 0
     k3: float = 0
@@ -37,7 +41,7 @@ class Lens(BaseModel):
 
 
 class Frame(Lens):
-    transform_matrix: list[tuple[float, float, float, float]] = Field(min_length=3, max_length=4)
+    transform_matrix: list[tuple[Entry, Entry, Entry, Entry]] = Field(min_length=3, max_length=4)
     file_path: str | None = None
     depth_file_path: str | None = None
 
@@ -52,7 +56,7 @@ class _File(Lens):
 
 
 def read_frames(path: Path) -> list[Frame]:
-    """Each frame with its whole lens. Tools list frames in any order, so named ones are sorted by name and number."""
+    """Each frame with its whole lens. Tools list frames in any order, so a numbered series is sorted by number."""
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise ValueError(f"larger than the limit of {LARGEST_FILE >> 20} MiB")
@@ -68,13 +72,9 @@ def read_frames(path: Path) -> list[Frame]:
     for frame in frames:
         if frame.camera_model not in ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE"):
             raise InputError(f"{path}: camera_model {frame.camera_model} is not supported; use OPENCV or PINHOLE")
-    if all(frame.file_path for frame in frames):
-        frames.sort(key=lambda frame: _natural_order(frame.file_path or ""))
+    if len({re.sub(r"\d+", "0", frame.file_path or "") for frame in frames}) == 1:
+        frames.sort(key=lambda frame: [int(number) for number in re.findall(r"\d{1,30}", frame.file_path or "")])
     return frames
-
-
-def _natural_order(name: str) -> list[str | int]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def frame_cameras(path: Path, frames: Sequence[Frame], size: Size) -> Cameras:
@@ -89,9 +89,12 @@ def frame_cameras(path: Path, frames: Sequence[Frame], size: Size) -> Cameras:
                 f"{path}: {_label(frame, index)} is stated as {width:g}x{height:g}, "
                 f"which is not the shape of the {size[1]}x{size[0]} images"
             )
+        fx, fy = frame.fl_x, frame.fl_y or frame.fl_x
+        if not all(FOCAL_RANGE[0] < focal / width < FOCAL_RANGE[1] for focal in (fx, fy)):
+            raise InputError(f"{path}: focal lengths {fx:g} and {fy:g} cannot be pixels of an image {width:g} wide")
         cx, cy = width / 2 if frame.cx is None else frame.cx, height / 2 if frame.cy is None else frame.cy
         across, down = size[1] / width, size[0] / height
-        intrinsics.append([frame.fl_x * across, (frame.fl_y or frame.fl_x) * down, cx * across, cy * down])
+        intrinsics.append([fx * across, fy * down, cx * across, cy * down])
     return Cameras(_poses(path, frames), torch.tensor(intrinsics, dtype=torch.float64), size)
 
 

@@ -104,5 +104,4 @@ class Block(nn.Module):
         if text is not None:
             hidden = hidden + self.text_attention(self.text_norm(hidden), text)
         shift, scale, gate = (F.embedding(level, row) for row in rows[3:])
-        hidden = hidden + gate * self.feed_forward(modulate(hidden, shift, scale))
-        return hidden
+        return torch.addcmul(hidden, gate, self.feed_forward(modulate(hidden, shift, scale)))

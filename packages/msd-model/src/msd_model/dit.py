@@ -87,7 +87,7 @@ class DiT(nn.Module):
     def compile_blocks(self) -> None:
         """The blocks share one graph, so this compiles once and not once a layer."""
         for block in self.blocks:
-            block.compile(dynamic=False, fullgraph=True)
+            block.compile(dynamic=False)
 
     def prepare(
         self, controls: Controls, text: Float[Tensor, "batch words text_channels"] | None = None
@@ -113,7 +113,8 @@ class DiT(nn.Module):
     ) -> Tokens:
         levels, level = sigma.flatten(1).float().unique(return_inverse=True)
         # Table sizes come in powers of 16, so that compiled blocks meet few shapes.
-        levels = F.pad(levels, (0, 16 ** math.ceil(math.log2(max(len(levels), 2)) / 4) - len(levels)))
+        rows = min(16 ** math.ceil(math.log2(max(len(levels), 2)) / 4), sigma.numel())
+        levels = F.pad(levels, (0, rows - len(levels)))
         # bf16 cannot tell timestep 999 from 1000.
         with torch.autocast(state.device.type, enabled=False):
             time = self.time_in(_sinusoids(1000 * levels, self.config.time_channels))

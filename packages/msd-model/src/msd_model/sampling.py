@@ -14,6 +14,9 @@ from msd_model.controls import from_tokens
 from msd_model.model import Model, mixed_precision
 from msd_schedule import CalendarName, CalendarSettings, denoise, make_calendar
 
+TOKENS_WORTH_COMPILING = 16_384
+"""A smaller clip is sampled before compilation would have finished."""
+
 
 class SamplerSettings(Settings):
     calendar: CalendarName | None = None
@@ -43,6 +46,8 @@ def sample_keyframes(
     calendar = make_calendar(name, evidence.knownness[None], evidence.trust[None], timing)
     # Drawn on the CPU, so that a seed means the same noise on every device.
     noise = torch.randn(controls.anchor.shape, generator=torch.Generator().manual_seed(settings.seed)).to(model.device)
+    if model.device.type == "cuda" and evidence.knownness.numel() >= TOKENS_WORTH_COMPILING:
+        model.dit.compile_blocks()
     with mixed_precision(model.device):
         context = model.dit.prepare(controls)
         tokens = denoise(

@@ -2,6 +2,7 @@
 
 from msd_train.clips import ClipSettings
 from msd_train.codec_training import train_codec
+from msd_train.decoder_tuning import tune_decoder
 from msd_train.experiments import EXPERIMENTS, Experiment, ExperimentName
 from msd_train.loop import Budget
 from msd_train.trainer import new_model, train_model
@@ -15,4 +16,5 @@ __all__ = [
     "new_model",
     "train_codec",
     "train_model",
+    "tune_decoder",
 ]

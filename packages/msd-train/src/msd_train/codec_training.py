@@ -25,7 +25,7 @@ def train_codec(
 ) -> None:
     device = codec.cell_mean_from_pixel.device
     random, generator = Random(budget.seed), torch.Generator(device).manual_seed(budget.seed)
-    batch, crop = CROPS_PER_STEP.get(device.type, CROPS_PER_STEP["cpu"]), min(CROP, *clips.size)
+    batch, crop = CROPS_PER_STEP[device.type], min(CROP, *clips.size)
 
     def film(index: int) -> Tensor:
         clip = film_clip(scene_seed("train", budget.seed, index), clips, codec.layout, device)
@@ -66,7 +66,10 @@ def codec_loss(codec: KeyframeCodec, truth: Tensor, guide: Tensor, generator: to
     # The cell means keep less noise than the detail: they are what a sampler gets most nearly right.
     noise[:, :4] *= 0.3
     decoded = codec.decode(latents + noise * noise_level * (0.2 + 0.2 * covered), guide)
+    return reconstruction_loss(decoded, truth)
 
+
+def reconstruction_loss(decoded: Tensor, truth: Tensor) -> Tensor:
     error = (decoded - truth) * truth.new_tensor([1, 1, 1, 0.7])[:, None, None]
     loss = error.abs().mean() + 2 * error.square().mean()
     for axis in (2, 3):

@@ -39,7 +39,7 @@ def train_model(
 ) -> None:
     device, random = model.device, Random(budget.seed)
     latents = len(model.codec.layout.latent_frames(experiment.clips.frames))
-    latents_per_step = LATENTS_PER_STEP.get(device.type, LATENTS_PER_STEP["cpu"])
+    latents_per_step = LATENTS_PER_STEP[device.type]
     excerpts = CPU_EXCERPTS if device.type == "cpu" else ((0.0, 1.0),)
 
     def film(index: int) -> EncodedClip:

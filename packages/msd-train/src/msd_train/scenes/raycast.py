@@ -20,7 +20,7 @@ PIXELS_PER_BATCH = {"cpu": 100_000, "cuda": 4_000_000}
 def render(scene: Scene, cameras: Cameras) -> Views:
     height, width = cameras.size
     whole_tiles = replace(cameras, size=(height + -height % TILE, width + -width % TILE))
-    batch = max(1, PIXELS_PER_BATCH.get(scene.centre.device.type, 100_000) // (height * width))
+    batch = max(1, PIXELS_PER_BATCH[scene.centre.device.type] // (height * width))
     parts = [_render_batch(scene, whole_tiles[first : first + batch]) for first in range(0, len(cameras), batch)]
     images, depth = (torch.cat(column)[..., :height, :width] for column in zip(*parts, strict=True))
     return Views(cameras, images, depth)

@@ -1,0 +1,95 @@
+"""Tuning the decoder on the transformer's own samples, so that it learns how far to believe them."""
+
+from collections.abc import Callable
+from random import Random
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from pydantic import JsonValue
+from torch import Tensor
+
+from msd_model import Model, build_conditioning
+from msd_model.controls import from_tokens, to_tokens
+from msd_model.model import mixed_precision
+from msd_schedule import CalendarSettings, denoise, make_calendar
+from msd_train.clips import Clip, ClipSettings, RollingPool, film_clip, scene_seed
+from msd_train.codec_training import CROP, CROPS_PER_STEP, reconstruction_loss
+from msd_train.loop import Budget, optimise
+
+EXCERPT_LATENTS = 7
+CROPS_PER_EXCERPT = 400
+SAMPLING_STEPS = 12
+RELEASE_LEVELS = (0.3, 0.65)
+
+
+class Sampled(NamedTuple):
+    latents: Tensor
+    guide: Tensor
+    truth: Tensor
+    comparable: Tensor
+    """1 where the sample is meant to show the truth, and 0 where it was free to invent."""
+
+
+def tune_decoder(
+    model: Model, clips: ClipSettings, budget: Budget, save: Callable[[dict[str, JsonValue]], None]
+) -> None:
+    codec, random = model.codec, Random(budget.seed)
+    batch, cell = CROPS_PER_STEP[model.device.type], codec.layout.cell_pixels
+    crop = min(CROP, *clips.size) // cell
+
+    def film(index: int) -> Sampled:
+        clip = film_clip(scene_seed("train", budget.seed, index), clips, codec.layout, model.device)
+        return sample_near_truth(model, clip, random)
+
+    pool = RollingPool(film, capacity=128)
+
+    def random_crop() -> list[Tensor]:
+        latents, *pictures = random.choice(pool.items)
+        frame = random.randrange(len(latents))
+        top, left = (random.randint(0, length - crop) for length in latents.shape[2:])
+
+        def cut(tensor: Tensor, scale: int) -> Tensor:
+            return tensor[frame].narrow(1, top * scale, crop * scale).narrow(2, left * scale, crop * scale)
+
+        return [cut(latents, 1), *(cut(picture, cell) for picture in pictures)]
+
+    def loss_at(step: int, _progress: float) -> Tensor:
+        pool.grow_to(1 + min(step, 12) + step * batch / CROPS_PER_EXCERPT)
+        crops = Sampled(*map(torch.stack, zip(*(random_crop() for _ in range(batch)), strict=True)))
+        with mixed_precision(model.device):
+            decoded = codec.decode(crops.latents, crops.guide)
+        return reconstruction_loss(torch.lerp(crops.truth, decoded, crops.comparable), crops.truth)
+
+    # The encoder takes no part in this loss, so it gets no gradient and no update.
+    optimise(codec, loss_at, budget, lambda record: save(record | {"scenes": pool.made}), is_hidden=lambda _: True)
+
+
+@torch.no_grad()
+def sample_near_truth(model: Model, clip: Clip, random: Random) -> Sampled:
+    """Sample an excerpt as usual, except that wholly unseen tokens head for the truth until σ is low.
+
+    They end with the true layout and the transformer's own flaws, which the decoder can then learn to mend.
+    """
+    conditioning, layout = build_conditioning(clip.window, model.codec), model.codec.layout
+    first = random.randint(0, max(0, len(clip.truth) - EXCERPT_LATENTS))
+    span = slice(first, first + EXCERPT_LATENTS)
+    controls, guide, truth = conditioning.controls.latent_frames(span), conditioning.guide[span], clip.truth[span]
+    knownness, trust = conditioning.evidence.knownness[None, span], conditioning.evidence.trust[None, span]
+    timing = CalendarSettings(SAMPLING_STEPS, model.defaults.shift)
+    calendar = make_calendar(model.defaults.calendar, knownness, trust, timing)
+    target, release = to_tokens(model.codec.encode(truth)), random.uniform(*RELEASE_LEVELS)
+    unseen = controls.coverage.sum(-1) == 0
+    generator = torch.Generator(model.device).manual_seed(random.getrandbits(63))
+    noise = torch.randn(target.shape, generator=generator, device=model.device)
+
+    with mixed_precision(model.device):
+        context = model.dit.prepare(controls)
+
+        def velocity(state: Tensor, sigma: Tensor) -> Tensor:
+            steered = (unseen & (sigma > release))[..., None]
+            return torch.where(steered, (state - target) / sigma[..., None], model.dit(state, sigma, context))
+
+        tokens = denoise(velocity, calendar, controls.anchor, noise)
+    steered_pixels = F.interpolate(unseen.float().transpose(0, 1), scale_factor=layout.token_pixels)
+    return Sampled(from_tokens(tokens), guide, truth, torch.maximum(steered_pixels, guide[:, 4:5]))

@@ -1,0 +1,21 @@
+import re
+from pathlib import Path
+
+import pytest
+from oracles import pose, write_capture
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("packages/*/README.md"))]
+
+
+@pytest.mark.parametrize("page", ["packages/msd-schedule/README.md", "packages/msd-geometry/README.md"])
+def test_a_packages_example_runs(page, tmp_path, monkeypatch):
+    write_capture(tmp_path / "my_capture", [pose()] * 6)
+    monkeypatch.chdir(tmp_path)
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    exec(example, {})
+
+
+def test_every_link_leads_somewhere():
+    links = [page.parent / link for page in PAGES for link in re.findall(r"]\(([^)#:]+)[)#]", page.read_text("utf-8"))]
+    assert links and [link for link in links if not link.exists()] == []
