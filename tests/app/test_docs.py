@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
+
 from oracles import pose, write_capture
 
 ROOT = Path(__file__).parents[2]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 EPSILON = 1e-6
 LONGEST_PLAIN_ATTENTION = 4096
+CACHED_SCORES = 2**21
 Hidden = Float[Tensor, "batch tokens width"]
 Heads = Float[Tensor, "batch heads tokens head_width"]
 
@@ -42,8 +43,10 @@ def modulate(hidden: Hidden, shift: Tensor, scale: Tensor) -> Hidden:
 def attend(queries: Heads, keys: Heads, values: Heads) -> Heads:
     if queries.is_cpu and queries.dtype == torch.bfloat16 and keys.shape[2] <= LONGEST_PLAIN_ATTENTION:
         # torch's fused CPU kernel gains nothing from bf16 hardware, where plain products run 2.5 times as fast.
-        clips = zip(queries * queries.shape[-1] ** -0.5, keys, values, strict=True)
-        return torch.stack([torch.softmax(query @ key.mT, -1) @ value for query, key, value in clips])
+        heads_at_once = max(1, CACHED_SCORES // (queries.shape[2] * keys.shape[2]))
+        scaled = queries * queries.shape[-1] ** -0.5
+        groups = zip(*(part.flatten(0, 1).split(heads_at_once) for part in (scaled, keys, values)), strict=True)
+        return torch.cat([torch.softmax(query @ key.mT, -1) @ value for query, key, value in groups]).view_as(queries)
     return F.scaled_dot_product_attention(queries, keys, values)
 
 

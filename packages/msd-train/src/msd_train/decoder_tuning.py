@@ -20,6 +20,7 @@ from msd_train.loop import Budget, optimise
 EXCERPT_LATENTS = 7
 CROPS_PER_EXCERPT = 400
 SAMPLING_STEPS = 12
+SEEN_WEIGHT = 20
 RELEASE_LEVELS = (0.3, 0.65)
 
 
@@ -27,8 +28,8 @@ class Sampled(NamedTuple):
     latents: Tensor
     guide: Tensor
     truth: Tensor
-    comparable: Tensor
-    """1 where the sample is meant to show the truth, and 0 where it was free to invent."""
+    steered: Tensor
+    """1 on the unseen pixels that were steered to the truth. Other unseen pixels were free to differ from it."""
 
 
 def tune_decoder(
@@ -59,10 +60,17 @@ def tune_decoder(
         crops = Sampled(*map(torch.stack, zip(*(random_crop() for _ in range(batch)), strict=True)))
         with mixed_precision(model.device):
             decoded = codec.decode(crops.latents, crops.guide)
-        return reconstruction_loss(torch.lerp(crops.truth, decoded, crops.comparable), crops.truth)
+        return tuning_loss(decoded, crops)
 
     # The encoder takes no part in this loss, so it gets no gradient and no update.
     optimise(codec, loss_at, budget, lambda record: save(record | {"scenes": pool.made}), is_hidden=lambda _: True)
+
+
+def tuning_loss(decoded: Tensor, sampled: Sampled) -> Tensor:
+    """Seen pixels get a squared error, under which it pays to mend the warp's worst faults and not just copy it."""
+    seen_error = ((decoded - sampled.truth) * sampled.guide[:, 4:5]).square().mean()
+    imagined = torch.lerp(sampled.truth, decoded, sampled.steered)
+    return SEEN_WEIGHT * seen_error + reconstruction_loss(imagined, sampled.truth)
 
 
 @torch.no_grad()
@@ -92,4 +100,4 @@ def sample_near_truth(model: Model, clip: Clip, random: Random) -> Sampled:
 
         tokens = denoise(velocity, calendar, controls.anchor, noise)
     steered_pixels = F.interpolate(unseen.float().transpose(0, 1), scale_factor=layout.token_pixels)
-    return Sampled(from_tokens(tokens), guide, truth, torch.maximum(steered_pixels, guide[:, 4:5]))
+    return Sampled(from_tokens(tokens), guide, truth, steered_pixels)
