@@ -34,7 +34,7 @@ class Demo:
 
 @dataclass(frozen=True)
 class _Shot:
-    capture: Positional[Path]
+    capture: Positional[Annotated[Path, tyro.conf.arg(metavar="CAPTURE")]]
     """A nerfstudio transforms.json with depth, or its folder."""
     path: str
     """`capture` to follow the capture's next cameras and score against its frames, or a transforms.json of cameras."""
@@ -103,7 +103,7 @@ class TrainCodec:
 class TuneDecoder:
     """Tune a model's decoder on that model's own samples. Its latents and its transformer stay as they are."""
 
-    model: Positional[str]
+    model: Positional[Annotated[str, tyro.conf.arg(metavar="MODEL")]]
     """small, or a checkpoint folder."""
     options: Annotated[TrainingOptions, _FLAT]
 

@@ -10,7 +10,7 @@ from msd_geometry import Size, Views
 from msd_train.clips import scene_seed
 from msd_train.scenes import make_scene, render
 
-DEMO_SCENE = 100
+DEMO_SCENE = 111
 LARGEST_SIZE = (1080, 1872)
 
 

@@ -7,14 +7,16 @@ from torch import Tensor
 
 from msd_geometry import Cameras, Views, Warp, build_memory, splat
 from msd_geometry.images import blur_images, fill_holes, sample_images
+from msd_schedule import CalendarSettings
 
 Frames = Float[Tensor, "frames 3 height width"]
 
 DEPTH_AGREEMENT = 0.15
 """The relative difference in depth at which a keyframe probably shows another surface."""
-DETAIL_SCALE = 1.5
+DETAIL_SCALE = 1.0
 """In keyframe pixels. The model decides what is coarser than this, and the warp what is finer."""
-TRUSTED = 0.5
+OVERRULED = 0.2
+"""Where the model's colour differs from the warp's by this much, half of the warp's detail is taken for a fault."""
 
 
 def warp_keyframes(keyframes: Views, shares: Float[Tensor, "frames keyframes"], cameras: Cameras, warp: Warp) -> Frames:
@@ -49,6 +51,7 @@ def restore_detail(frames: Frames, warp: Warp, knownness: Float[Tensor, "frames 
     difference = (warp.colour - frames) * coverage
     coarse, nearby = blur_images(torch.cat([difference, coverage], 1), DETAIL_SCALE * zoom).split([3, 1], 1)
     detail = difference - coarse / nearby.clamp(min=1e-3)
-    trust = (knownness[:, None] / TRUSTED).clamp(max=1) * nearby
+    disagreement = blur_images(difference.square().mean(1, keepdim=True), zoom / 2) / OVERRULED**2
+    trust = (knownness[:, None] / CalendarSettings.trust_threshold).clamp(max=1) * nearby / (1 + disagreement)
     restored: Tensor = (frames + trust * detail).clamp(0, 1)
     return restored
