@@ -91,6 +91,14 @@ def test_frames_that_are_not_a_numbered_series_keep_their_listed_order(tmp_path)
     assert read_camera_path(tmp_path / "path.json", cameras([pose()])).centres[:, 0].tolist() == [0, 0.03, 0.06]
 
 
+@pytest.mark.parametrize("lens", [{"fl_y": 50}, {"camera_angle_x": 0.7}])
+def test_a_path_with_half_a_lens_is_refused(tmp_path, lens):
+    frames = [{"transform_matrix": np.eye(4).tolist()}]
+    (tmp_path / "path.json").write_text(json.dumps(lens | {"w": 64, "h": 48, "frames": frames}))
+    with pytest.raises(InputError, match="fl_x"):
+        read_camera_path(tmp_path / "path.json", cameras([pose()]))
+
+
 def test_a_path_of_bare_poses_takes_the_captures_lens(tmp_path):
     (tmp_path / "path.json").write_text(json.dumps({"frames": [{"transform_matrix": np.eye(4).tolist()}]}))
     assert read_camera_path(tmp_path / "path.json", cameras([pose()], focal=77.0)).intrinsics.tolist() == [

@@ -40,6 +40,8 @@ class NerfstudioCapture:
     """A `transforms.json`, or the folder that holds one, whose frames have 16-bit depth in millimetres."""
 
     def __init__(self, path: Path) -> None:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder")
         self._path = path / "transforms.json" if path.is_dir() else path
         self._frames = read_frames(self._path)
         self.name = str(path)

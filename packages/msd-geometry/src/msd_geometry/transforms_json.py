@@ -33,6 +33,8 @@ class Lens(BaseModel):
     fl_y: PositiveFloat | None = None
     cx: Entry | None = None
     cy: Entry | None = None
+    camera_angle_x: float | None = None
+    """Read only so that a file which states its lens this way is not taken to have none."""
     k1: float = 0
     k2: float = 0
     k3: float = 0
@@ -58,6 +60,8 @@ class _File(Lens):
 def read_frames(path: Path) -> list[Frame]:
     """Each frame with its whole lens. Tools list frames in any order, so a numbered series is sorted by number."""
     try:
+        if path.suffix.lower() != ".json":
+            raise ValueError("it is not a .json file")
         if path.stat().st_size > LARGEST_FILE:
             raise ValueError(f"larger than the limit of {LARGEST_FILE >> 20} MiB")
         content = _File.model_validate(json.loads(path.read_bytes()))
@@ -123,7 +127,7 @@ def _label(frame: Frame, index: int) -> str:
 def read_camera_path(path: Path, lens: Cameras) -> Cameras:
     """A path at the size of `lens`. A file that gives only poses is filmed with that camera's intrinsics."""
     frames = read_frames(path)
-    if all(frame.fl_x is None for frame in frames):
+    if not any(frame.fl_x or frame.fl_y or frame.camera_angle_x for frame in frames):
         return Cameras(_poses(path, frames), lens.intrinsics[:1].expand(len(frames), -1), lens.size)
     if not all(frame.w and frame.h for frame in frames):
         raise InputError(f"{path}: a focal length needs the image size (w and h) that it refers to")
