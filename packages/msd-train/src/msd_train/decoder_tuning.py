@@ -20,7 +20,9 @@ from msd_train.loop import Budget, optimise
 EXCERPT_LATENTS = 7
 CROPS_PER_EXCERPT = 400
 SAMPLING_STEPS = 12
-SEEN_WEIGHT = 20
+SEEN_WEIGHT = 2.5
+SMALL_ERROR = 2e-3
+"""Crops with more squared error than this count by its root, or they would drown out the clean ones."""
 RELEASE_LEVELS = (0.3, 0.65)
 
 
@@ -68,9 +70,9 @@ def tune_decoder(
 
 def tuning_loss(decoded: Tensor, sampled: Sampled) -> Tensor:
     """Seen pixels get a squared error, under which it pays to mend the warp's worst faults and not just copy it."""
-    seen_error = ((decoded - sampled.truth) * sampled.guide[:, 4:5]).square().mean()
+    seen_error = ((decoded - sampled.truth) * sampled.guide[:, 4:5]).square().mean((1, 2, 3))
     imagined = torch.lerp(sampled.truth, decoded, sampled.steered)
-    return SEEN_WEIGHT * seen_error + reconstruction_loss(imagined, sampled.truth)
+    return SEEN_WEIGHT * (seen_error + SMALL_ERROR).sqrt().mean() + reconstruction_loss(imagined, sampled.truth)
 
 
 @torch.no_grad()
