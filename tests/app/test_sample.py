@@ -70,6 +70,14 @@ def test_the_same_seed_gives_the_same_video_and_other_settings_do_not(run, captu
     assert first == again and first != seed and first != calendar
 
 
+def test_the_same_frames_encode_to_the_same_file(capture, tmp_path):
+    videos = set()
+    for _ in range(4):
+        msd.preview(capture, "capture", tmp_path / "out", msd.ShotOptions(observe=3, size=(270, 482)))
+        videos.add((tmp_path / "out/video.mp4").read_bytes() + (tmp_path / "out/signals.mp4").read_bytes())
+    assert len(videos) == 1
+
+
 def test_the_written_cameras_film_the_same_video_as_a_path(run, capture, tmp_path):
     run(capture, "first", new_only=True)
     report = run(capture, "second", path=tmp_path / "first/transforms.json")

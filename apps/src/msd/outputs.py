@@ -91,7 +91,8 @@ class FootageWriter(ExitStack):
 class _Video:
     def __init__(self, path: Path, fps: int) -> None:
         self._container = av.open(path.absolute(), "w", options={"movflags": "+faststart"})
-        self._stream = self._container.add_stream("h264", fps, {"crf": "16", "preset": "veryfast"})
+        # With mbtree on, x264 can encode the same frames differently from run to run.
+        self._stream = self._container.add_stream("h264", fps, {"crf": "18", "preset": "veryfast", "mbtree": "0"})
         self._stream.pix_fmt = "yuv420p"
         # The encoder converts RGB by BT.601. Untagged, players would guess another matrix for large frames.
         self._stream.codec_context.colorspace = _BT601
