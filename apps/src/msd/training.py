@@ -20,7 +20,8 @@ def run_training(name: ExperimentName, options: TrainingOptions, codec: str | No
     experiment, device = EXPERIMENTS[name], choose_device(options.device)
     source = model_folder(init or codec or "small")
     start = None if init is None else load_model(source, device)
-    model = new_model(experiment, load_codec(source, device), options.seed, start.dit.config if start else None)
+    trained_codec = start.codec if start else load_codec(source, device)
+    model = new_model(experiment, trained_codec, options.seed, start.dit.config if start else None)
     earlier = read_manifest(source).training
     details: dict[str, JsonValue] = {"experiment": name}
     if start is not None:

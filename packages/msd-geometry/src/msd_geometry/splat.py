@@ -1,6 +1,6 @@
 """The warp: the memory as other cameras see it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -39,7 +39,6 @@ def splat(
     memory: Memory,
     cameras: Cameras,
     observed: Mapping[int, Float[Tensor, "3 height width"]] | None = None,
-    on_frame: Callable[[], object] | None = None,
 ) -> Warp:
     """Render the memory. Frames listed in `observed` pass through unchanged, and are wholly known."""
     device, on_cpu = memory.position.device, memory.position.is_cpu
@@ -67,9 +66,7 @@ def splat(
     threads = torch.get_num_threads()
     try:
         with ThreadPoolExecutor(threads if on_cpu else 1, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            for _ in pool.map(render, range(len(cameras))):
-                if on_frame is not None:
-                    on_frame()
+            list(pool.map(render, range(len(cameras))))
     finally:
         torch.set_num_threads(threads)
     coverage, confidence, view_cosine, magnification, inverse_depth = planes[:, 3:].unbind(1)

@@ -103,6 +103,10 @@ class KeyframeCodec(nn.Module):
         )
         self.up_half = nn.Sequential(_Residual(half), _zeroed(_conv(half, 4 * 6)), nn.PixelShuffle(2))
 
+    @property
+    def device(self) -> torch.device:
+        return self.channel_gain.device
+
     def encode(self, pixels: Pixels) -> Latents:
         centred = (pixels - 0.5).contiguous(memory_format=torch.channels_last)
         detail = self.normalise(self.encoder(4 * centred).float())

@@ -23,7 +23,7 @@ UNGUIDED_SHARE = 0.35
 def train_codec(
     codec: KeyframeCodec, clips: ClipSettings, budget: Budget, save: Callable[[dict[str, JsonValue]], None]
 ) -> None:
-    device = codec.cell_mean_from_pixel.device
+    device = codec.device
     random, generator = Random(budget.seed), torch.Generator(device).manual_seed(budget.seed)
     batch, crop = CROPS_PER_STEP[device.type], min(CROP, *clips.size)
 

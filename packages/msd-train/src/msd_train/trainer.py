@@ -31,7 +31,7 @@ def new_model(experiment: Experiment, codec: KeyframeCodec, seed: int, size: DiT
         dit = DiT((size or DiTConfig()).model_copy(update=inputs))
     height, width = experiment.clips.size
     defaults = SamplingDefaults(calendar=experiment.calendars[0], pixels=height * width)
-    return Model(codec, dit.to(codec.cell_mean_from_pixel.device), defaults)
+    return Model(codec, dit.to(codec.device), defaults)
 
 
 def train_model(
