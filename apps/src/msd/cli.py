@@ -27,18 +27,21 @@ class Demo:
 
     def run(self) -> None:
         from msd.api import sample
-        from msd.demo_scene import DemoCapture
+        from msd.demo_scene import demo_capture
 
-        _summarise(sample(DemoCapture(self.options.frames), "capture", self.out, self.options), self.out)
+        # Left to itself, an installed VGGT would download its weights.
+        options = self.options.model_copy(update={"geometry": "capture"} if self.options.geometry == "auto" else {})
+        _summarise(sample(demo_capture(options.frames), "capture", self.out, options), self.out)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Shot:
     capture: Positional[Annotated[Path, tyro.conf.arg(metavar="CAPTURE")]]
-    """A nerfstudio transforms.json with depth, or its folder."""
+    """A video, a folder of photos, or a nerfstudio, instant-ngp, DL3DV, COLMAP, TUM or RealEstate10K capture."""
     path: str
-    """`capture` to follow the capture's next cameras and score against its frames, or a transforms.json of cameras."""
-    out: Path
+    """forward, back, truck, rise, pan, tilt, orbit, spiral, look-around, moving_back or multi_visit; a camera or
+    keyframe file; or `capture`, to follow the capture's next cameras and score against its frames."""
+    out: Path = Path("out")
     """Folder for the video, the pictures and the report."""
 
 

@@ -1,12 +1,12 @@
 """The demo's capture: a procedural room that no model was trained on."""
 
-from collections.abc import Sequence
+from functools import lru_cache, partial
 
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
 from msd_geometry import Size, Views
+from msd_geometry.captures import Capture, Frame, Lens
 from msd_train.clips import scene_seed
 from msd_train.scenes import make_scene, render
 
@@ -14,18 +14,23 @@ DEMO_SCENE = 111
 LARGEST_SIZE = (1080, 1872)
 
 
-class DemoCapture:
-    """Ray-casts each frame when it is asked for."""
+def demo_capture(frames: int) -> Capture:
+    """Each frame is ray-cast when it is asked for."""
+    scene = make_scene(scene_seed("held-out", 0, DEMO_SCENE), frames, LARGEST_SIZE, torch.device("cpu"), open_air=False)
 
-    name = "a generated room"
+    @lru_cache(36)
+    def view(index: int, size: Size) -> Views:
+        return render(scene, scene.cameras[[index]].resized(size))
 
-    def __init__(self, frames: int) -> None:
-        seed = scene_seed("held-out", 0, DEMO_SCENE)
-        self._scene = make_scene(seed, frames, LARGEST_SIZE, torch.device("cpu"), open_air=False)
-        self.cameras = self._scene.cameras
+    def image(index: int, size: Size) -> Tensor:
+        return view(index, size).images[0]
 
-    def images(self, frames: Sequence[int], size: Size) -> Float[Tensor, "views 3 height width"]:
-        return self.views(frames, size).images
+    def depth(index: int, size: Size) -> Tensor:
+        return view(index, size).depth
 
-    def views(self, frames: Sequence[int], size: Size) -> Views:
-        return render(self._scene, self.cameras[frames].resized(size))
+    lenses = [Lens(LARGEST_SIZE, *row) for row in scene.cameras.intrinsics.tolist()]
+    listed = [
+        Frame(f"frame {index}", LARGEST_SIZE, partial(image, index), lenses[index], pose, partial(depth, index))
+        for index, pose in enumerate(scene.cameras.world_from_camera)
+    ]
+    return Capture("a generated room", listed)

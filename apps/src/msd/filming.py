@@ -40,6 +40,7 @@ class Imagined:
     keyframes: Views
     stride: int
     evidence: Evidence
+    token_coverage: Float[Tensor, "latents rows columns"]
 
 
 def imagine(shot: Shot, memory: Memory, model: Model, sampler: SamplerSettings, stopwatch: Stopwatch) -> Imagined:
@@ -52,7 +53,7 @@ def imagine(shot: Shot, memory: Memory, model: Model, sampler: SamplerSettings, 
         keyframes = sample_keyframes(model, conditioning, sampler, lambda _: bar.update())
     depth = memory.scene_depth / keyframes.inverse_depth
     views = Views(cameras[layout.latent_frames(len(cameras))], keyframes.colour, depth)
-    return Imagined(views, layout.frame_stride, conditioning.evidence)
+    return Imagined(views, layout.frame_stride, conditioning.evidence, conditioning.controls.coverage[0].mean(-1))
 
 
 def film(shot: Shot, memory: Memory, imagined: Imagined | None, stopwatch: Stopwatch) -> Iterator[Footage]:

@@ -6,19 +6,19 @@ from torch import Tensor
 
 from msd.filming import Footage
 from msd.pictures import to_bytes
-from msd.shot import Shot, read_truth
-from msd_geometry import Capture
+from msd.shot import Shot, read_frames
 from msd_geometry.visibility import measured_points, plain_coverage
 from msd_train.scores import Scorer, baselines
 
 
 class Judge:
-    def __init__(self, capture: Capture, shot: Shot, true_frames: range) -> None:
+    def __init__(self, shot: Shot, true_frames: list[int]) -> None:
         self.scorer = Scorer()
         self._shot, self._points = shot, measured_points(shot.views)
         # Read now, so that a broken file stops the run before the model starts.
-        future = true_frames[len(shot.opening) :]
-        self._future = torch.cat([to_bytes(read_truth(capture, [frame], shot.cameras.size)) for frame in future])
+        self._future = torch.cat(
+            [to_bytes(read_frames(shot.capture, [frame], shot.cameras.size)) for frame in true_frames]
+        )
 
     def score(self, footage: Footage) -> Float[Tensor, "frames 3 height width"]:
         """Add the footage to the scores if it is new, and return its truth."""

@@ -22,13 +22,20 @@ STRIP_COLUMNS = 5
 _BT601 = 6
 
 
-@contextmanager
-def staged_folder(out: Path, save_frames: bool) -> Iterator[Path]:
-    """A scratch folder whose content moves into `out` if the block succeeds."""
+def check_destination(out: Path, save_frames: bool) -> None:
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out {out}: it is a file, and must be a folder")
     earlier = _earlier_outputs(out)
     for name in FILES + (FRAME_FOLDERS if save_frames else ()):
         if (out / name).exists() and name not in earlier:
             raise InputError(f"{out / name} exists and is not from an earlier run of msd; choose another --out")
+
+
+@contextmanager
+def staged_folder(out: Path, save_frames: bool) -> Iterator[Path]:
+    """A scratch folder whose content moves into `out` if the block succeeds."""
+    check_destination(out, save_frames)
+    earlier = _earlier_outputs(out)
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
         new = Path(scratch, "new")

@@ -26,11 +26,15 @@ class Report(Settings):
     versions: dict[str, str] = Field(default_factory=_versions)
     frames: int
     """How many were written."""
+    memory_frames: list[int]
+    """The capture's frames that the memory holds."""
     memory_points: int
     seen_share: float
     """Of the new frames' pixels, the share that the memory covers."""
     trusted_share: float | None
     """Of the new frames' tokens, the share in trusted regions."""
+    first_trusted_share: float | None
+    """The same among the fully covered tokens of the first new latent frame. If it is low, so is the depth's confidence."""
     seconds: dict[str, float]
     scores: dict[str, Comparison] | None
     """Of the new frames, on each mask of what was seen. None where the truth is unknown."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 Size = tuple[int, int]
 
 MOST_FRAMES = 161
+MOST_VIEWS = 160
 MOST_OUTPUT_PIXELS = 1080 * 1920
 SHORTEST_SIDE = 32
 
@@ -44,12 +45,18 @@ class ShotOptions(Options):
     """Of the video. By default 480x832, or 832x480 for a portrait capture."""
     fps: int = Field(16, ge=1, le=240)
     """Frames a second."""
-    observe: int = Field(18, ge=1)
-    """How many consecutive frames of the capture open the video."""
+    observe: int | None = Field(None, ge=1)
+    """How many consecutive frames of the capture open the video. By default 18, or all of a shorter capture."""
     last_observed: Annotated[int | None, tyro.conf.arg(name="from")] = Field(None, ge=0)
     """The last observed frame, counted from 0. By default the observation is the start of the capture."""
-    memory_views: int | None = Field(None, ge=1)
-    """Let the memory hold this many views, adding ones spread over the whole capture. Not with --path capture."""
+    memory_views: int | None = Field(None, ge=1, le=MOST_VIEWS)
+    """The most views in the memory: the observed ones and, by default, 14 from the rest. Not with --path capture."""
+    geometry: Literal["auto", "vggt", "stereo", "capture"] = "auto"
+    """Where depth and missing poses come from. auto: vggt if installed, else the capture's own depth, else stereo."""
+    amount: float = Field(1, ge=-20, le=20)
+    """Scales the camera move. A negative amount goes the other way."""
+    anchor: Literal["auto", "world", "start"] = "auto"
+    """Whether a camera file is in the capture's world, or a move to make from the last observed camera."""
     new_only: bool = False
     """Leave the observed frames out of what is written."""
     save_frames: bool = False

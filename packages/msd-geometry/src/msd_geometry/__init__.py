@@ -1,7 +1,6 @@
-"""Cameras, captures, point memory and the footprint splat."""
+"""Cameras, point memory and the footprint splat. See `captures`, `sources` and `paths` for what feeds them."""
 
 from msd_geometry.cameras import Cameras, Size
-from msd_geometry.capture import Capture, NerfstudioCapture
 from msd_geometry.contracts import InputError, Settings, tensor_record
 from msd_geometry.memory import Memory, build_memory
 from msd_geometry.splat import Warp, splat
@@ -9,10 +8,8 @@ from msd_geometry.views import Views
 
 __all__ = [
     "Cameras",
-    "Capture",
     "InputError",
     "Memory",
-    "NerfstudioCapture",
     "Settings",
     "Size",
     "Views",

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
-from jaxtyping import Float, Float64
+from jaxtyping import Bool, Float, Float64
+from numpy.typing import NDArray
 from torch import Tensor
 
 from msd_geometry.contracts import tensor_record
@@ -81,8 +83,23 @@ class Cameras:
         in_front = z.clamp(min=1e-9)
         return torch.unflatten(torch.stack([fx * x / in_front + cx, fy * y / in_front + cy, z], 1), 2, points.shape[2:])
 
+    def in_view(self, projected: Float[Tensor, "views 3 *points"]) -> Bool[Tensor, "views *points"]:
+        x, y, z = projected.unbind(1)
+        return (z > 0) & (x >= 0) & (x < self.size[1]) & (y >= 0) & (y < self.size[0])
+
 
 def covering_size(size: Size, target: Size) -> Size:
     """`size`, scaled without distortion until it just covers `target`."""
     scale = max(target[0] / size[0], target[1] / size[1])
     return round(size[0] * scale), round(size[1] * scale)
+
+
+def limited_size(size: Size, pixels: float) -> Size:
+    """`size`, scaled down without distortion to about that area if it is larger."""
+    scale = min(1, (pixels / (size[0] * size[1])) ** 0.5)
+    return round(size[0] * scale), round(size[1] * scale)
+
+
+def intrinsic_matrix(intrinsics: Sequence[float]) -> NDArray[np.float64]:
+    fx, fy, cx, cy = intrinsics
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], np.float64)

@@ -2,17 +2,15 @@
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool, Float, Int64
+from jaxtyping import Bool, Float, Int32
 from torch import Tensor
 
 from msd_geometry.cameras import Cameras
-from msd_geometry.contracts import InputError, tensor_record
-from msd_geometry.views import Views, complete_depth
+from msd_geometry.contracts import tensor_record
+from msd_geometry.views import Views, complete_depth, scene_depth
 
 STEEPEST_SLOPE = 10.0
 """Depth change over sideways distance between neighbouring pixels, past which they may be different surfaces."""
-SKY_RATIO = 30.0
-"""Depths this many times beyond the near part of a scene do not count towards its scale."""
 
 
 @tensor_record
@@ -22,7 +20,9 @@ class Memory:
     """The two sides of the parallelogram that the source pixel covers on its surface."""
     colour: Float[Tensor, "points 3"]
     confidence: Float[Tensor, "points"]
-    source: Int64[Tensor, "points"]
+    depth_error: Float[Tensor, "points"]
+    """How far the point may lie along its source view's line of sight, as a share of that line."""
+    source: Int32[Tensor, "points"]
     """Index into `cameras`."""
     imagined: Bool[Tensor, "points"]
     cameras: Cameras
@@ -35,28 +35,29 @@ class Memory:
 
 def build_memory(views: Views, *, imagined: bool = False) -> Memory:
     """Lift every usable pixel of `views`."""
-    measured = views.depth[views.depth > 0]
-    if not len(measured):
-        raise InputError("the observed frames hold no depth: every depth value is 0")
-    near = measured.kthvalue(1 + len(measured) // 10).values
-    scene_depth = float(measured[measured < SKY_RATIO * near].median())
-    lifted = [_lift(views[[index]], index) for index in range(len(views.cameras))]
-    position, footprint, colour, confidence, source = (torch.cat(column) for column in zip(*lifted, strict=True))
+    unit = scene_depth(views.depth)
+    columns = [list(column) for column in zip(*(_lift(views[[i]], i) for i in range(len(views.cameras))), strict=True)]
+    # Joining one column at a time frees its parts before the next is copied.
+    position, footprint, colour, confidence, error, source = (torch.cat(columns.pop(0)) for _ in range(6))
     marks = torch.full_like(source, imagined, dtype=torch.bool)
-    return Memory(position, footprint, colour, confidence, source, marks, views.cameras, scene_depth)
+    return Memory(position, footprint, colour, confidence, error, source, marks, views.cameras, unit)
 
 
 def _lift(view: Views, index: int) -> tuple[Tensor, ...]:
     depth, confidence = complete_depth(view.depth)
+    if view.confidence is not None:
+        confidence = confidence.minimum(view.confidence)
     rays = view.cameras.rays(depth.device)[0]
     axes = view.cameras.world_from_camera[0, :3, :2].to(depth)
     fx, fy = view.cameras.intrinsics[0, :2].tolist()
     steps = _depth_step(depth, fx), _depth_step(depth.mT, fy).mT
     sides = [axes[:, i, None, None] * (depth / focal) + rays * steps[i] for i, focal in enumerate((fx, fy))]
     kept = confidence.flatten().nonzero()[:, 0]
-    planes = view.cameras.unproject(depth)[0], torch.cat(sides), view.images[0], confidence
-    position, footprint, colour, confidence = (plane.flatten(1).T.index_select(0, kept) for plane in planes)
-    return position, footprint.unflatten(1, (2, 3)), colour, confidence[:, 0], torch.full_like(kept, index)
+    error = torch.zeros_like(depth) if view.depth_error is None else view.depth_error
+    planes = view.cameras.unproject(depth)[0], torch.cat(sides), view.images[0], confidence, error
+    position, footprint, colour, confidence, error = (plane.flatten(1).T.index_select(0, kept) for plane in planes)
+    source = torch.full_like(kept, index, dtype=torch.int32)
+    return position, footprint.unflatten(1, (2, 3)), colour, confidence[:, 0], error[:, 0], source
 
 
 def _depth_step(depth: Tensor, focal: float) -> Tensor:

@@ -5,47 +5,52 @@ magnification. The first pass keeps each pixel's nearest depth. The second blend
 weights, which for a single view is bilinear interpolation.
 """
 
-from typing import NamedTuple
-
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from msd_geometry.cameras import Cameras
+from msd_geometry.memory import Memory
 
+NEAR_PLANE = 0.02
+"""In scene depths."""
 DEPTH_TOLERANCE = 0.05
 """Points this much further than a pixel's nearest, relatively, are on the same surface."""
 BOX_MARGIN = 0.55
 """Half a box, plus a little for curvature and perspective."""
 LARGEST_BOX = 128.0
+DOUBT_SETBACK = 0.15
+"""A point of no confidence is z-tested this much further away, so that a guess does not hide a measurement."""
+LARGEST_SLIP = 0.03
+"""In radians. A point that its depth's error could misplace by more shows nothing, and only hides what is behind."""
+APPROACH_SLIP = 0.3
+"""What a relative error in this view's depth counts as, in radians."""
+ERROR_SETBACK = 6.0
+"""A point is z-tested further away by this share of its depth for each radian of slip."""
+SUMS = 9
 
 
-class Splats(NamedTuple):
-    position: Float[Tensor, "points 3"]
-    footprint: Float[Tensor, "points 2 3"]
-    values: Float[Tensor, "points channels"]
-    """What is blended."""
-    setback: Float[Tensor, "points"]
-    """A factor on depth in the z-test alone."""
-
-
-def rasterise(
-    splats: Splats, weight: Float[Tensor, "points"], camera: Cameras, near: float
-) -> Float[Tensor, "height width sums"]:
-    """Per pixel, the weighted sums of the values, of inverse depth and of 1. All are 0 in a hole."""
+def rasterise(memory: Memory, view_weights: Float[Tensor, "views"], camera: Cameras) -> Float[Tensor, "height width 9"]:
+    """Per pixel, the weighted sums of colour, confidence, source centre, inverse depth and 1. All are 0 in a hole."""
     height, width = camera.size
-    projected = camera.project(splats.position.T[None])[0].T
-    extent = projected.new_tensor([width, height])
-    centre, depth = projected[:, :2], projected[:, 2]
-    close = (depth > near) & ((centre > -LARGEST_BOX) & (centre < extent + LARGEST_BOX)).all(1)
-    centre, depth, weight = centre[close], depth[close], weight[close]
-    _, footprint, values, setback = (column[close] for column in splats)
+    projected = camera.project(memory.position.T[None])[0].T
+    extent, near = projected.new_tensor([width, height]), NEAR_PLANE * memory.scene_depth
+    close = (projected[:, 2] > near) & (
+        (projected[:, :2] > -LARGEST_BOX) & (projected[:, :2] < extent + LARGEST_BOX)
+    ).all(1)
+    centre, depth = projected[close, :2], projected[close, 2]
+    confidence, source = memory.confidence[close], memory.source[close]
+    origin = memory.cameras.centres.to(depth)[source]
+    doubt = (memory.position[close] - origin) * memory.depth_error[close, None]
 
     focal, principal = camera.intrinsics[0].to(depth).chunk(2)
-    sides = footprint @ camera.camera_from_world[0, :3, :3].to(depth).T
-    on_screen = (focal * sides[..., :2] - (centre - principal)[:, None] * sides[..., 2:]) / depth[:, None, None]
-    box = on_screen.abs().sum(1).clamp(max=LARGEST_BOX)
-    tested = depth * setback
+    sides = torch.cat([memory.footprint[close], doubt[:, None]], 1) @ camera.camera_from_world[0, :3, :3].to(depth).T
+    sides = sides / depth[:, None, None]
+    on_screen = focal * sides[..., :2] - (centre - principal)[:, None] * sides[..., 2:]
+    box = on_screen[:, :2].abs().sum(1).clamp(max=LARGEST_BOX)
+    slip = (on_screen[:, 2] / focal).square().sum(1) + (APPROACH_SLIP * sides[:, 2, 2]).square()
+    weight = view_weights.to(depth)[source] * confidence**4 * (slip < LARGEST_SLIP**2)
+    tested = depth * (1 + DOUBT_SETBACK * (1 - confidence) + ERROR_SETBACK * slip.sqrt())
 
     point, pixel, _ = _pixels_within(centre, BOX_MARGIN * box, width, height)
     nearest = depth.new_full((height * width,), torch.inf).scatter_reduce(0, pixel, tested[point], "amin")
@@ -55,8 +60,8 @@ def rasterise(
     point, pixel, offset = _pixels_within(centre, reach, width, height)
     tent = (1 - offset.abs() / reach[point]).prod(1)
     share = tent * weight[point] * (tested[point] <= nearest[pixel] * (1 + DEPTH_TOLERANCE))
-    terms = torch.cat([values, 1 / depth[:, None], torch.ones_like(depth)[:, None]], 1)
-    sums = terms.new_zeros(height * width, terms.shape[1])
+    terms = torch.column_stack([memory.colour[close], confidence, origin, 1 / depth, torch.ones_like(depth)])
+    sums = terms.new_zeros(height * width, SUMS)
     # Unlike index_add_, this adds in a fixed order on a GPU, so a seed gives one video.
     return sums.index_put_((pixel,), terms[point] * share[:, None], accumulate=True).view(height, width, -1)
 

@@ -9,20 +9,24 @@ from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
+from msd_geometry import raster
 from msd_geometry.cameras import Cameras
-from msd_geometry.raster import BOX_MARGIN, DEPTH_TOLERANCE, LARGEST_BOX, Splats
+from msd_geometry.memory import Memory
 
 Array = NDArray[np.float32]
 
 
 def rasterise_cpu(
-    splats: Splats, weight: Float[Tensor, "points"], camera: Cameras, near: float
-) -> Float[Tensor, "height width sums"]:
-    sums = torch.zeros(*camera.size, splats.values.shape[1] + 2)
+    memory: Memory, view_weights: Float[Tensor, "views"], camera: Cameras
+) -> Float[Tensor, "height width 9"]:
+    sums = torch.zeros(*camera.size, raster.SUMS)
     # numba's disk cache would freeze another module's constants, so they are passed in.
-    limits = torch.tensor([near, BOX_MARGIN, LARGEST_BOX, 1 + DEPTH_TOLERANCE])
-    inputs = (*splats, weight, camera.camera_from_world[0], camera.intrinsics[0], limits, sums)
-    _rasterise(*(tensor.float().contiguous().numpy() for tensor in inputs))
+    boxes = [raster.NEAR_PLANE * memory.scene_depth, raster.BOX_MARGIN, raster.LARGEST_BOX, 1 + raster.DEPTH_TOLERANCE]
+    doubts = [raster.DOUBT_SETBACK, raster.LARGEST_SLIP, raster.APPROACH_SLIP, raster.ERROR_SETBACK]
+    points = memory.position, memory.footprint, memory.colour, memory.confidence, memory.depth_error
+    views = memory.cameras.centres, view_weights, camera.camera_from_world[0], camera.intrinsics[0]
+    inputs = (*points, *views, torch.tensor(boxes + doubts), sums)
+    _rasterise(memory.source.numpy(), *(tensor.float().contiguous().numpy() for tensor in inputs))
     return sums
 
 
@@ -38,23 +42,27 @@ def _dot(pose: Array, row: int, vector: Array) -> np.float32:
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "arcp", "reassoc"})
 def _rasterise(
+    source: NDArray[np.int32],
     position: Array,
     footprint: Array,
-    values: Array,
-    setback: Array,
-    weight: Array,
+    colour: Array,
+    confidence: Array,
+    depth_error: Array,
+    origins: Array,
+    view_weights: Array,
     pose: Array,
     intrinsics: Array,
     limits: Array,
     sums: Array,
 ) -> None:
-    height, width, channels = sums.shape[0], sums.shape[1], values.shape[1]
+    height, width = sums.shape[:2]
     fx, fy, cx, cy = intrinsics
-    near, margin, largest, same_surface = limits
+    near, margin, largest, same_surface, doubt_setback, largest_slip, approach_slip, error_setback = limits
     one, half = np.float32(1), np.float32(0.5)
     nearest = np.full((height, width), np.inf, np.float32)
-    drawn = np.empty(len(position), np.int64)
-    boxes = np.empty((len(position), 5), np.float32)
+    drawn = np.empty(len(position), np.int32)
+    boxes = np.empty((len(position), 6), np.float32)
+    seen_from = np.array([[_dot(pose, row, origin) + pose[row, 3] for row in range(3)] for origin in origins])
     count = 0
     for point in range(len(position)):
         depth = _dot(pose, 2, position[point]) + pose[2, 3]
@@ -74,15 +82,21 @@ def _rasterise(
         reach_x, reach_y = max(box_x, one), max(box_y, one)
         if not (-reach_x < u < width + reach_x and -reach_y < v < height + reach_y):
             continue
-        tested = depth * setback[point]
+        origin, scale = seen_from[source[point]], depth_error[point] * inverse
+        across, down = origin[0] - origin[2] * (u - cx) / fx, origin[1] - origin[2] * (v - cy) / fy
+        along = approach_slip * (depth - origin[2])
+        slip = scale * np.sqrt(across * across + down * down + along * along)
+        tested = depth * (one + doubt_setback * (one - confidence[point]) + error_setback * slip)
         left, right = _span(u, margin * box_x, width)
         top, bottom = _span(v, margin * box_y, height)
         for y in range(top, bottom):
             for x in range(left, right):
                 nearest[y, x] = min(nearest[y, x], tested)
+        if not slip < largest_slip:
+            continue
         drawn[count] = point
         boxes[count, 0], boxes[count, 1], boxes[count, 2], boxes[count, 3] = u, v, reach_x, reach_y
-        boxes[count, 4] = depth
+        boxes[count, 4], boxes[count, 5] = tested, inverse
         count += 1
 
     for y in range(height):
@@ -92,15 +106,19 @@ def _rasterise(
     for index in range(count):
         point = drawn[index]
         u, v, reach_x, reach_y = boxes[index, 0], boxes[index, 1], boxes[index, 2], boxes[index, 3]
-        tested, inverse = boxes[index, 4] * setback[point], one / boxes[index, 4]
+        tested, inverse = boxes[index, 4], boxes[index, 5]
+        sure, view = confidence[point], source[point]
+        weight = view_weights[view] * (sure * sure) * (sure * sure)
         left, right = _span(u, reach_x, width)
         top, bottom = _span(v, reach_y, height)
         for y in range(top, bottom):
-            row_share = weight[point] * (one - abs(np.float32(y) + half - v) / reach_y)
+            row_share = weight * (one - abs(np.float32(y) + half - v) / reach_y)
             for x in range(left, right):
                 share = row_share * (one - abs(np.float32(x) + half - u) / reach_x)
                 if share > 0 and tested <= nearest[y, x]:
-                    for channel in range(channels):
-                        sums[y, x, channel] += share * values[point, channel]
-                    sums[y, x, channels] += share * inverse
-                    sums[y, x, channels + 1] += share
+                    for axis in range(3):
+                        sums[y, x, axis] += share * colour[point, axis]
+                        sums[y, x, 4 + axis] += share * origins[view, axis]
+                    sums[y, x, 3] += share * sure
+                    sums[y, x, 7] += share * inverse
+                    sums[y, x, 8] += share

@@ -11,13 +11,9 @@ from msd_geometry.cameras import Cameras
 from msd_geometry.contracts import tensor_record
 from msd_geometry.images import fill_holes
 from msd_geometry.memory import Memory
-from msd_geometry.raster import Splats, rasterise
+from msd_geometry.raster import rasterise
 
 HOLE_GRAY = 0.5
-NEAR_PLANE = 0.02
-"""In scene depths."""
-DOUBT_SETBACK = 0.15
-"""A point of no confidence is z-tested this much further away, so that a guess does not hide a measurement."""
 
 
 @tensor_record
@@ -47,16 +43,11 @@ def splat(
         from msd_geometry.raster_cpu import rasterise_cpu  # numba takes a while to import
 
         draw = rasterise_cpu
-    source_centres = memory.cameras.centres.to(memory.position)[memory.source]
-    values = torch.cat([memory.colour, memory.confidence[:, None], source_centres], 1)
-    splats = Splats(memory.position, memory.footprint, values, 1 + DOUBT_SETBACK * (1 - memory.confidence))
-    certainty = memory.confidence**4
     planes = torch.empty(len(cameras), 8, *cameras.size, device=device)
 
     def render(frame: int) -> None:
         camera = cameras[[frame]]
-        weight = _view_weights(memory, camera).to(certainty).index_select(0, memory.source).mul_(certainty)
-        planes[frame] = _resolve(draw(splats, weight, camera, NEAR_PLANE * memory.scene_depth), camera, memory)
+        planes[frame] = _resolve(draw(memory, _view_weights(memory, camera), camera), camera, memory)
         if observed and frame in observed:
             planes[frame, :3] = observed[frame]
             planes[frame, 3:7] = 1

@@ -1,6 +1,6 @@
 """Posed images with depth, and the confidence that a capture's own depth deserves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -8,9 +8,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from msd_geometry.cameras import Cameras
-from msd_geometry.contracts import tensor_record
+from msd_geometry.contracts import InputError, tensor_record
 from msd_geometry.images import fill_holes
 
+SKY_RATIO = 30.0
+"""Depths this many times beyond the near part of a scene do not count towards its scale."""
 GUESSED_CONFIDENCE = 0.4
 EDGE_CONFIDENCE = 0.6
 GAP_SPREAD = 0.07
@@ -26,16 +28,33 @@ class Views:
     """sRGB in [0, 1]."""
     depth: Float[Tensor, "views height width"]
     """Camera z in world units; 0 where there is none."""
+    confidence: Float[Tensor, "views height width"] | None = None
+    """A ceiling in [0, 1] on the confidence of each pixel's point. At 0 the pixel is not remembered."""
+    depth_error: Float[Tensor, "views height width"] | None = None
+    """How far off each depth may be, relatively. None stands for exact depth."""
 
     def __post_init__(self) -> None:
         if self.depth.shape != (len(self.cameras), *self.cameras.size):
             raise TypeError(f"{len(self.cameras)} cameras of size {self.cameras.size} for {self.depth.shape} pixels")
 
     def __getitem__(self, index: Sequence[int]) -> "Views":
-        return Views(self.cameras[index], self.images[list(index)], self.depth[list(index)])
+        return self._map(self.cameras[index], lambda planes: planes[list(index)])
 
     def to(self, device: torch.device) -> "Views":
-        return Views(self.cameras, self.images.to(device), self.depth.to(device))
+        return self._map(self.cameras, lambda planes: planes.to(device))
+
+    def _map(self, cameras: Cameras, change: Callable[[Tensor], Tensor]) -> "Views":
+        optional = (None if planes is None else change(planes) for planes in (self.confidence, self.depth_error))
+        return Views(cameras, change(self.images), change(self.depth), *optional)
+
+
+def scene_depth(depth: Float[Tensor, "*pixels"]) -> float:
+    """The median depth, sky apart."""
+    measured = depth[depth > 0]
+    if not len(measured):
+        raise InputError("the observed frames hold no depth: every depth value is 0")
+    near = measured.kthvalue(1 + len(measured) // 10).values
+    return float(measured[measured < SKY_RATIO * near].median())
 
 
 def complete_depth(

@@ -28,14 +28,12 @@ def plain_coverage(points: Float[Tensor, "3 points"], cameras: Cameras) -> Bool[
 
 def true_visibility(observed: Views, targets: Views, tolerance: float = 0.03) -> Bool[Tensor, "views height width"]:
     """The target pixels whose surface some observed view saw. Both need exact depth."""
-    height, width = observed.cameras.size
     inverse_depth, visible = 1 / observed.depth[:, None], []
     # The sky has a direction but no true depth.
     too_far_to_tell = 1e-3 * inverse_depth.max()
     for points in targets.cameras.unproject(targets.depth):
         projected = observed.cameras.project(points[None])
-        x, y, z = projected.unbind(1)
+        z = projected[:, 2]
         gap = (sample_images(inverse_depth, projected[:, :2])[:, 0] - 1 / z).abs()
-        agrees = (z > 0) & (gap < tolerance / z + too_far_to_tell)
-        visible.append((agrees & (x >= 0) & (x < width) & (y >= 0) & (y < height)).any(0))
+        visible.append(((gap < tolerance / z + too_far_to_tell) & observed.cameras.in_view(projected)).any(0))
     return torch.stack(visible)

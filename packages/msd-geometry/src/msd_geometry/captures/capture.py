@@ -1,0 +1,145 @@
+"""A capture: frames in filming order, read only when asked for, with whatever is known of their cameras and depth."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import torch
+from jaxtyping import Bool, Float, Float64
+from torch import Tensor
+
+from msd_geometry.cameras import Cameras, Size, covering_size
+from msd_geometry.captures.lens import Lens, same_shape
+from msd_geometry.contracts import InputError
+from msd_geometry.images import resize_images, sample_images
+
+MOST_FRAMES = 250_000
+SHORTEST_SIDE = 16
+
+Reader = Callable[[Size], Float[Tensor, "channels height width"]]
+"""Gives a frame's whole picture, upright, at any size."""
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    name: str
+    size: Size
+    read_image: Reader
+    """sRGB in [0, 1]."""
+    lens: Lens | None = None
+    """With no pose, a first guess at most."""
+    world_from_camera: Float64[Tensor, "4 4"] | None = None
+    read_depth: Reader | None = None
+    """Camera z in world units; 0 where there is none."""
+    read_mask: Reader | None = None
+    """0 where the picture must not be remembered."""
+    seek_cost: int = 0
+    """How many other frames must be decoded to reach this one."""
+
+
+@dataclass(frozen=True)
+class Capture:
+    """Whatever their own sizes and lenses, frames come out as pinhole pictures of one shape."""
+
+    name: str
+    frames: Sequence[Frame]
+    notes: tuple[str, ...] = ()
+    """What the user should know of how the files were read."""
+    world_from_original: Float64[Tensor, "4 4"] | None = None
+    """nerfstudio's `applied_transform`."""
+
+    def __post_init__(self) -> None:
+        refuse_too_many(self.name, len(self.frames))
+        if min(self.size) < SHORTEST_SIDE or max(self.size) > 8 * min(self.size):
+            raise InputError(
+                f"{self.name}: frames of {self.size[1]}x{self.size[0]} are outside the limits: "
+                f"each side at least {SHORTEST_SIDE}, and at most 8 times the other"
+            )
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    @cached_property
+    def size(self) -> Size:
+        """That of most frames."""
+        return Counter(frame.size for frame in self.frames).most_common(1)[0][0]
+
+    def posed(self, frames: Sequence[int]) -> bool:
+        return all(self.frames[frame].world_from_camera is not None for frame in frames)
+
+    def has_depth(self, frames: Sequence[int]) -> bool:
+        return all(self.frames[frame].read_depth for frame in frames)
+
+    def cameras(self, frames: Sequence[int], size: Size) -> Cameras:
+        poses, intrinsics = [], []
+        for frame in (self.frames[index] for index in frames):
+            if frame.world_from_camera is None:
+                raise InputError(f"{frame.name}: it has no pose")
+            poses.append(frame.world_from_camera)
+            intrinsics.append(self.pinhole(frame, size).intrinsics)
+        return Cameras(torch.stack(poses), torch.cat(intrinsics), size)
+
+    def pinhole(self, frame: Frame, size: Size) -> Cameras:
+        return _lens(frame).resized(frame.size).pinhole(self.size).resized(size)
+
+    def images(self, frames: Sequence[int], size: Size) -> Float[Tensor, "views 3 height width"]:
+        images = torch.empty(len(frames), 3, *size)
+        # In filming order, a video is decoded once.
+        for place in sorted(range(len(frames)), key=frames.__getitem__):
+            frame = self.frames[frames[place]]
+            images[place] = self._straighten(frame, frame.read_image, size, "bicubic")
+        return images.clamp_(0, 1)
+
+    def depth(self, frames: Sequence[int], size: Size) -> Float[Tensor, "views height width"]:
+        planes = []
+        for frame in (self.frames[index] for index in frames):
+            if frame.read_depth is None:
+                raise InputError(f"{frame.name}: the capture has no depth for this frame")
+            # Interpolating across a silhouette would put points in mid-air.
+            planes.append(self._straighten(frame, frame.read_depth, size, "nearest"))
+        return torch.cat(planes)
+
+    def usable(self, frames: Sequence[int], size: Size) -> Bool[Tensor, "views height width"]:
+        """False where a frame's mask says so."""
+        usable = torch.ones(len(frames), *size, dtype=torch.bool)
+        for place, frame in enumerate(self.frames[index] for index in frames):
+            if frame.read_mask:
+                usable[place] = self._straighten(frame, frame.read_mask, size, "nearest")[0] > 0
+        return usable
+
+    def holding(self, frames: Sequence[int], size: Size) -> "Capture":
+        """The same capture with these frames decoded once, for use at `size` or less."""
+        held = {}
+        for index in sorted(frames):
+            frame = self.frames[index]
+            picture = (frame.read_image(self._reading_size(frame, size)) * 255).round().byte()
+            held[index] = replace(frame, read_image=partial(_resize_held, picture))
+        return self.replacing(held)
+
+    def replacing(self, frames: Mapping[int, Frame]) -> "Capture":
+        return replace(self, frames=[frames.get(index, frame) for index, frame in enumerate(self.frames)])
+
+    def _reading_size(self, frame: Frame, size: Size) -> Size:
+        return size if same_shape(frame.size, self.size) else covering_size(frame.size, size)
+
+    def _straighten(self, frame: Frame, read: Reader, size: Size, mode: str) -> Tensor:
+        picture = read(reading_size := self._reading_size(frame, size))
+        if reading_size == size and not _lens(frame).distorts:
+            return picture
+        pixels = _lens(frame).resized(reading_size).source_pixels(self.pinhole(frame, size))
+        return sample_images(picture[None], pixels, mode)[0]
+
+
+def refuse_too_many(place: object, frames: int) -> None:
+    if frames > MOST_FRAMES:
+        raise InputError(f"{place}: more than the limit of {MOST_FRAMES:,} frames")
+
+
+def _lens(frame: Frame) -> Lens:
+    """With nothing known, that of a phone's main camera."""
+    return frame.lens or Lens.centred(frame.size, 0.85 * max(frame.size))
+
+
+def _resize_held(picture: Tensor, size: Size) -> Tensor:
+    return resize_images(picture[None] / 255, size)[0]

@@ -1,0 +1,94 @@
+"""TUM RGB-D: colour, depth and poses as three streams, each with its own timestamps."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from msd_geometry.captures.capture import Capture
+from msd_geometry.captures.lens import Lens
+from msd_geometry.captures.photos import Listed, open_listed, open_photos, read_header
+from msd_geometry.contracts import InputError
+from msd_geometry.files import blaming, parse_numbers, read_rows, read_text
+from msd_geometry.poses import Poses, interpolate_poses, quaternion_poses
+
+DEPTH_UNIT = 1 / 5000
+DEPTH_SECONDS, POSE_SECONDS = 0.04, 0.1
+"""How far in time a colour frame may be from its depth map, and from the nearest pose."""
+_SENSOR_SIZE = (480, 640)
+_SENSORS = {
+    "1": (517.3, 516.5, 318.6, 255.3),
+    "2": (520.9, 521.0, 325.1, 249.7),
+    "3": (535.4, 539.2, 320.1, 247.6),
+    None: (525.0, 525.0, 319.5, 239.5),
+}
+
+
+def read_trajectory(path: Path) -> tuple[NDArray[np.float64], Poses]:
+    """Increasing times in seconds, and world-from-camera poses."""
+    rows = read_rows(path)
+    table = np.array(parse_numbers(path, rows, 8))
+    poses = quaternion_poses(table[:, 4:], table[:, 1:4], [f"line {number}" for number, _ in rows], path)
+    times, first = np.unique(table[:, 0], return_index=True)
+    return times, poses[first]
+
+
+def open_tum(name: str, folder: Path) -> Capture:
+    times, images = _stream(folder / "rgb.txt")
+    if not (folder / "groundtruth.txt").exists():
+        return replace(open_photos(name, images), notes=(f"{folder} has no groundtruth.txt; only its colour is used.",))
+    pose_times, poses = read_trajectory(folder / "groundtruth.txt")
+    has_pose = _nearest(pose_times, times)[1] <= POSE_SECONDS
+    depths: list[Path | None] = [None] * len(images)
+    if (folder / "depth.txt").exists():
+        depth_times, files = _stream(folder / "depth.txt")
+        pairs = zip(*_nearest(depth_times, times), strict=True)
+        depths = [files[index] if apart <= DEPTH_SECONDS else None for index, apart in pairs]
+    lens, sensor = _lens(folder, images[0])
+    with_depth = any(depths)
+    listed = [
+        Listed(image, lens, pose, depth, DEPTH_UNIT)
+        for image, pose, depth, posed in zip(
+            images, interpolate_poses(poses, pose_times, times), depths, has_pose, strict=True
+        )
+        if posed and (depth or not with_depth)
+    ]
+    if not listed:
+        raise InputError(f"{folder / 'groundtruth.txt'}: its times do not overlap those of the images")
+    notes = [f"Intrinsics: {sensor}."]
+    if len(listed) < len(images):
+        notes.append(f"{len(images) - len(listed)} frames have no pose or depth near their time; they are left out.")
+    return replace(open_listed(name, folder / "rgb.txt", listed), notes=tuple(notes))
+
+
+def _stream(path: Path) -> tuple[NDArray[np.float64], list[Path]]:
+    """The listed files that exist, by time."""
+    rows = read_rows(path)
+    times = [time for (time,) in parse_numbers(path, [(number, words[:1]) for number, words in rows], 1)]
+    files = [path.parent / " ".join(words[1:]).replace("\\", "/") for _, words in rows]
+    present = sorted((time, file) for time, file in zip(times, files, strict=True) if file.is_file())
+    if not present:
+        raise InputError(f"{path}: none of the {len(files)} files that it lists exists, such as {files[0]}")
+    return np.array([time for time, _ in present]), [file for _, file in present]
+
+
+def _nearest(times: NDArray[np.float64], wanted: NDArray[np.float64]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    index = np.searchsorted((times[1:] + times[:-1]) / 2, wanted)
+    return index, np.abs(times[index] - wanted)
+
+
+def _lens(folder: Path, image: Path) -> tuple[Lens, str]:
+    """The format states none, so it comes from `calibration.txt`, or from the sensor's name."""
+    if (path := folder / "calibration.txt").exists():
+        size, source, (fx, fy, cx, cy) = read_header(image).size, str(path), parse_numbers(path, read_rows(path), 4)[0]
+    else:
+        named = re.search(r"(?:freiburg|\bfr)([123])", f"{read_text(folder / 'rgb.txt')[:500]} {folder.resolve().name}")
+        size, (fx, fy, cx, cy) = _SENSOR_SIZE, _SENSORS[named and named[1]]
+        source = (
+            f"TUM's freiburg{named[1]}" if named else "a Kinect's; for others, write `fx fy cx cy` in calibration.txt"
+        )
+    with blaming(path):
+        # TUM counts pixels from their centres.
+        return Lens(size, fx, fy, cx + 0.5, cy + 0.5), source

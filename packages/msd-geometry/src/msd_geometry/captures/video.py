@@ -1,0 +1,95 @@
+"""Frames of a video file. Packets are counted, never the header believed, and only the frames asked for are decoded."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import av
+import numpy as np
+import torch
+from av.video.reformatter import VideoReformatter
+from torch import Tensor
+
+from msd_geometry.cameras import Size
+from msd_geometry.captures.capture import Frame, refuse_too_many
+from msd_geometry.captures.hdr import HLG, PQ, tone_map
+from msd_geometry.captures.photos import LARGEST_IMAGE
+from msd_geometry.files import blaming
+
+# A playlist could otherwise make FFmpeg open other files and hosts.
+_CONTAINERS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,gif,ogg", "protocol_whitelist": "file"}
+
+
+class Video:
+    def __init__(self, path: Path) -> None:
+        self._path, self._reformatter = path, VideoReformatter()
+        self._decoded: Iterator[av.VideoFrame] = iter(())
+        self._position: int | None = None
+        with blaming(f"{path}: cannot be read as a video", av.FFmpegError):
+            if not path.stat().st_size:
+                raise ValueError("the file is empty")
+            self._container = av.open(str(path.absolute()), container_options=_CONTAINERS, metadata_errors="ignore")
+            stream = self._container.streams.best("video")
+            if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+                raise ValueError("it has no picture stream that FFmpeg can decode")
+            if stream.width * stream.height > LARGEST_IMAGE:
+                raise ValueError(f"its frames are larger than the limit of {LARGEST_IMAGE // 10**6} megapixels")
+            self._stream, stream.thread_type = stream, "AUTO"
+            self._times, self._keyframes = self._index()
+            first = self._decode(0)
+        self._turns = round(first.rotation / 90) % 4
+        stored = first.height, round(first.width * (stream.sample_aspect_ratio or 1))
+        self.size = stored[::-1] if self._turns % 2 else stored
+        self.seconds = (np.array(self._times) - self._times[0]) * float(stream.time_base or 1)
+
+    def frames(self) -> list[Frame]:
+        return [
+            Frame(f"{self._path}, frame {index}", self.size, partial(self._read, index), seek_cost=index - keyframe)
+            for index, keyframe in enumerate(map(self._keyframe_before, range(len(self._times))))
+        ]
+
+    def _index(self) -> tuple[list[int], list[int]]:
+        """Each frame's time in showing order, and which frames are keyframes."""
+        length = self._path.stat().st_size
+        if any(entry.pos + entry.size > length for entry in self._stream.index_entries[-1:]):
+            raise ValueError("the file is truncated")
+        packets = []
+        for packet in self._container.demux(self._stream):
+            if packet.size and not packet.is_discard:
+                if packet.pts is None and packet.dts is None:
+                    raise ValueError("its frames have no timestamps")
+                packets.append(((packet.dts if packet.pts is None else packet.pts) or 0, packet.is_keyframe))
+                refuse_too_many(self._path, len(packets))
+        if not packets:
+            raise ValueError("it has no frames")
+        packets.sort()
+        return [time for time, _ in packets], [0, *(index for index, (_, key) in enumerate(packets) if key)]
+
+    def _keyframe_before(self, index: int) -> int:
+        return self._keyframes[bisect_right(self._keyframes, index) - 1]
+
+    def _decode(self, index: int) -> av.VideoFrame:
+        keyframe = self._keyframe_before(index)
+        if self._position is None or not keyframe - 1 <= self._position < index:
+            self._container.seek(self._times[keyframe], stream=self._stream)
+            self._decoded = self._container.decode(self._stream)
+        self._position = index
+        for frame in self._decoded:
+            if frame.pts is not None and frame.pts >= self._times[index]:
+                if frame.is_corrupt:
+                    break
+                return frame
+        raise ValueError("the file is truncated or damaged")
+
+    def _read(self, index: int, size: Size) -> Tensor:
+        height, width = size[::-1] if self._turns % 2 else size
+        with blaming(f"{self._path}: frame {index} cannot be decoded", av.FFmpegError):
+            frame = self._decode(index)
+            hdr = frame.color_trc in (PQ, HLG)
+            scaled = self._reformatter.reformat(
+                frame, width, height, "rgb48le" if hdr else "rgb24", interpolation="BICUBIC"
+            )
+        pixels = torch.from_numpy(scaled.to_ndarray().astype(np.float32))
+        colour = tone_map(pixels / 65535, frame.color_trc) if hdr else pixels / 255
+        return colour.rot90(self._turns).permute(2, 0, 1)

@@ -1,0 +1,81 @@
+"""Reading users' files, with every failure turned into a message that names the file."""
+
+import json
+import math
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from msd_geometry.contracts import InputError, first_problem
+
+LARGEST_TEXT = 64 * 2**20
+LARGEST_NUMBER = 1e18
+
+Row = tuple[int, list[str]]
+"""A line's number and its words."""
+
+
+@contextmanager
+def blaming(place: Path | str, *failures: type[Exception]) -> Iterator[None]:
+    """Any failure to read or understand `place` becomes an `InputError` that names it."""
+    expected = (OSError, ValueError, RecursionError, struct.error, *failures)
+    try:
+        yield
+    except InputError:
+        raise
+    except ValidationError as error:
+        raise InputError(f"{place}: {first_problem(error)}") from error
+    except json.JSONDecodeError as error:
+        raise InputError(f"{place}: cannot be read as JSON: {error}") from error
+    except expected as error:
+        raise InputError(f"{place}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def read_text(path: Path, limit: int = LARGEST_TEXT) -> str:
+    with blaming(path):
+        if path.stat().st_size > limit:
+            raise ValueError(f"larger than the limit of {limit >> 20} MiB")
+        content = path.read_bytes()
+        if not content.strip():
+            raise ValueError("the file is empty")
+        return content.decode(json.detect_encoding(content))
+
+
+def read_rows(path: Path) -> list[Row]:
+    """The lines that start with a number. A title or header may come before them, and `#` starts a comment."""
+    rows: list[Row] = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        words = line.partition("#")[0].split()
+        if words and (rows or re.fullmatch(r"[-+.\d][-+.,\deE]*", words[0])):
+            rows.append((number, words))
+    if not rows:
+        raise InputError(f"{path}: no line starts with a number")
+    return rows
+
+
+def parse_numbers(path: Path, rows: Sequence[Row], count: int) -> list[list[float]]:
+    table = []
+    for number, words in rows:
+        with blaming(f"{path}, line {number}"):
+            if len(words) != count:
+                raise ValueError(f"expected {count} numbers separated by spaces, found {len(words)}")
+            table.append([float(word) for word in words])
+            if not all(math.isfinite(value) and abs(value) < LARGEST_NUMBER for value in table[-1]):
+                raise ValueError("every number must be finite")
+    return table
+
+
+def natural_order(name: str) -> list[tuple[str, int]]:
+    """A sort key under which `2.jpg` comes before `10.jpg`."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,30})", name.casefold())]
+
+
+def visible_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
+    """In natural order. Hidden files, such as the `._` twins that macOS leaves, are not among them."""
+    with blaming(folder):
+        files = [path for path in folder.iterdir() if path.suffix.lower() in suffixes and not path.name.startswith(".")]
+    return sorted(filter(Path.is_file, files), key=lambda path: (natural_order(path.stem), path.name))

@@ -1,0 +1,117 @@
+"""Camera paths that other tools wrote: nerfstudio's two kinds, RealEstate10K's and TUM's."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+
+from msd_geometry.captures import Capture, Lens, realestate, tum
+from msd_geometry.captures.transforms_json import Matrix, TransformsFile, entry_poses, square_matrices
+from msd_geometry.files import blaming, read_rows, read_text
+from msd_geometry.poses import FLIP_Y_AND_Z, Poses, Similarity, rigid_poses
+
+DATAPARSER = "dataparser_transforms.json"
+_WIDESCREEN = (360, 640)
+"""The shape of RealEstate10K's videos."""
+
+
+@dataclass(frozen=True)
+class CameraFile:
+    path: Path
+    kind: Literal["transforms.json", "camera_path.json", "RealEstate10K", "TUM"]
+    world_from_camera: Poses
+    lenses: list[Lens] | None
+    seconds: NDArray[np.float64] | None
+    """Each camera's time, increasing, if the file has any."""
+
+    @property
+    def usual_depth(self) -> float:
+        """What a scene depth is taken to be in the file's units, when the file is of another scene."""
+        return 1 if self.kind == "camera_path.json" else 3
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class _PathCamera(_Strict):
+    camera_to_world: Annotated[list[float], Field(min_length=16, max_length=16)] | Matrix
+    fov: float = Field(gt=1, lt=170)
+    """Vertical, in degrees."""
+
+
+class _PathFile(_Strict):
+    camera_path: list[_PathCamera] = Field(min_length=1)
+    camera_type: Literal["perspective"] = "perspective"
+    render_height: PositiveFloat = 1080
+    render_width: PositiveFloat = 1920
+    seconds: PositiveFloat | None = None
+
+
+class _Dataparser(_Strict):
+    transform: Matrix
+    scale: PositiveFloat
+
+
+def read_camera_file(path: Path) -> CameraFile:
+    if path.suffix.lower() == ".json":
+        with blaming(path):
+            content = json.loads(read_text(path))
+            if isinstance(content, dict) and "camera_path" in content:
+                return _nerfstudio_path(path, _PathFile.model_validate(content))
+            if isinstance(content, dict) and "frames" in content:
+                return _transforms(path, TransformsFile.model_validate(content))
+            raise ValueError("it has neither `camera_path` nor `frames`, so it is not a camera path")
+    if len(read_rows(path)[0][1]) == realestate.COLUMNS:
+        cameras = realestate.read_camera_file(path)
+        lenses = [cameras.lens(index, _square_pixels(*row[:2])) for index, row in enumerate(cameras.fractions)]
+        timed = bool((np.diff(cameras.microseconds) > 0).all())
+        return CameraFile(
+            path, "RealEstate10K", cameras.world_from_camera, lenses, cameras.microseconds / 1e6 if timed else None
+        )
+    seconds, poses = tum.read_trajectory(path)
+    return CameraFile(path, "TUM", poses, None, seconds)
+
+
+def _square_pixels(fx: float, fy: float) -> tuple[int, int]:
+    """A size of the shape that these fractions of width and height imply."""
+    return (1000, round(1000 * fy / fx)) if 0 < fx < 8 * fy < 64 * fx else _WIDESCREEN
+
+
+def _transforms(path: Path, content: TransformsFile) -> CameraFile:
+    entries = content.entries()
+    poses = entry_poses(path, entries)
+    if not any(entry.fl_x or entry.fl_y or entry.camera_angle_x or entry.camera_angle_y for entry in entries):
+        return CameraFile(path, "transforms.json", poses, None, None)
+    if any((entry.fl_x or entry.fl_y) and not (entry.w and entry.h) for entry in entries):
+        raise ValueError("a focal length needs the image size (w and h) that it refers to")
+    return CameraFile(path, "transforms.json", poses, [entry.lens((1000, 1000)) for entry in entries], None)
+
+
+def _nerfstudio_path(path: Path, content: _PathFile) -> CameraFile:
+    cameras, size = content.camera_path, (content.render_height, content.render_width)
+    matrices = square_matrices([np.reshape(camera.camera_to_world, (-1, 4)).tolist() for camera in cameras])
+    poses = rigid_poses(matrices, [f"camera {index}" for index in range(len(cameras))], path) * FLIP_Y_AND_Z
+    lenses = [Lens.centred(size, size[0] / 2 / math.tan(math.radians(camera.fov) / 2)) for camera in cameras]
+    seconds = np.arange(len(cameras)) * content.seconds / len(cameras) if content.seconds else None
+    return CameraFile(path, "camera_path.json", poses, lenses, seconds)
+
+
+def capture_from_viewer(file: CameraFile, capture: Capture) -> Similarity | None:
+    """nerfstudio's viewer works in a turned and scaled world. Its training run records how, in a file of its own."""
+    path = file.path.with_name(DATAPARSER)
+    if file.kind != "camera_path.json" or not path.is_file():
+        return None
+    with blaming(path):
+        content = _Dataparser.model_validate(json.loads(read_text(path)))
+    undo = torch.inverse(rigid_poses(square_matrices([content.transform]), ["transform"], path)[0])
+    if capture.world_from_original is not None:
+        # The record starts from the world before `applied_transform`.
+        undo = capture.world_from_original @ undo
+    return Similarity(1 / content.scale, undo[:3, :3], undo[:3, 3])

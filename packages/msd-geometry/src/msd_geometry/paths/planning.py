@@ -1,0 +1,131 @@
+"""From a preset's name or a file to the camera of each new frame."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+
+from msd_geometry.cameras import Cameras
+from msd_geometry.captures import Capture
+from msd_geometry.contracts import InputError
+from msd_geometry.paths.camera_files import DATAPARSER, CameraFile, capture_from_viewer, read_camera_file
+from msd_geometry.paths.moves import PRESETS, Keyframes, Move, find_preset, move_cameras, preset_move
+from msd_geometry.paths.stage import ClearanceTest, Stage
+from msd_geometry.poses import interpolate_poses, make_poses, umeyama
+
+Route = str | Keyframes | CameraFile
+"""A path before it meets a scene: a preset's name, or a file's content."""
+Anchor = Literal["auto", "world", "start"]
+
+ON_TRACK = (0.15, math.cos(math.radians(20)))
+"""How near to one of the capture's cameras, in scene depths and in direction, a path in its world starts."""
+SEES_SCENE = 0.2
+SHORTENING = 0.9
+
+
+@dataclass(frozen=True)
+class Plan:
+    cameras: Cameras
+    notes: tuple[str, ...] = ()
+
+
+def open_route(path: str | Path) -> Route:
+    if isinstance(path, str) and (preset := find_preset(path)):
+        return preset
+    if not Path(path).is_file():
+        raise InputError(f"--path {path}: no such file; give a camera file, `capture`, or one of {', '.join(PRESETS)}")
+    return Keyframes.read(Path(path)) if Path(path).suffix.lower() == ".toml" else read_camera_file(Path(path))
+
+
+def plan_path(
+    route: Route, stage: Stage, capture: Capture, frames: int, fps: float, amount: float = 1, anchor: Anchor = "auto"
+) -> Plan:
+    """At most `frames` cameras, in the stage's world, which must be the capture's."""
+    if isinstance(route, CameraFile):
+        return _follow_file(route, stage, capture, frames, fps, amount, anchor)
+    if isinstance(route, Keyframes):
+        move = route.move(frames)
+        cameras = move_cameras(Move(move.offsets.scaled(amount), move.progress), stage)
+        notes = _cut_note(frames, route.length or frames, "frames")
+        if not ClearanceTest(stage)(cameras.world_from_camera):
+            notes += ("The keyframes bring the camera very close to a surface, or through one.",)
+        return Plan(cameras, notes)
+    move = preset_move(route, frames, stage)
+    offsets = move.offsets.scaled(amount)
+    # A spiral's turns only keep its subject in view, so they shrink with it.
+    return _stop_short(
+        lambda share: move_cameras(Move(offsets.scaled(share, route == "spiral"), move.progress), stage), stage
+    )
+
+
+def _stop_short(cameras_at: Callable[[float], Cameras], stage: Stage) -> Plan:
+    """The largest share of a move that stays clear. Shrinking the whole of it keeps it smooth."""
+    is_clear = ClearanceTest(stage)
+    share = next((each for each in SHORTENING ** np.arange(60) if is_clear(cameras_at(each).world_from_camera)), 0)
+    notes = (f"The move is cut to {share:.0%} of its length, to stop short of a surface.",) if share < 1 else ()
+    return Plan(cameras_at(share), notes)
+
+
+def _cut_note(taken: float, whole: float, unit: str) -> tuple[str, ...]:
+    return (f"Following the first {taken:.4g} of the path's {whole:.4g} {unit}; --frames allows more.",) * (
+        taken < whole
+    )
+
+
+def _follow_file(
+    file: CameraFile, stage: Stage, capture: Capture, frames: int, fps: float, amount: float, anchor: Anchor
+) -> Plan:
+    undo = None if anchor == "start" else capture_from_viewer(file, capture)
+    cameras, notes = _timed_cameras(file, stage.opening[-1:], frames, fps)
+    if undo:
+        cameras = replace(cameras, world_from_camera=undo(cameras.world_from_camera))
+    if undo or anchor == "world" or (anchor == "auto" and _in_world(cameras, file, stage, capture)):
+        if amount != 1:
+            raise InputError(f"--amount: {file.path} is followed where it lies; add --anchor start to scale it")
+        through = f", through {DATAPARSER}" if undo else ""
+        return Plan(cameras, (f"Path: {file.kind} cameras in the capture's world{through}.", *notes))
+    poses, start = cameras.world_from_camera, stage.opening.world_from_camera[-1:]
+    moved = umeyama(poses[:1], start, amount * stage.depth / file.usual_depth)(poses)
+
+    def shrunk(share: float) -> Cameras:
+        shorter = make_poses(moved[:, :3, :3], start[:, :3, 3].lerp(moved[:, :3, 3], share))
+        return Cameras(shorter, stage.opening.intrinsics[-1] * _zooms(cameras), cameras.size)
+
+    plan = _stop_short(shrunk, stage)
+    said = f"Path: the move of {file.kind} cameras, started from the last observed one; --anchor world leaves them be."
+    return Plan(plan.cameras, (said, *notes, *plan.notes))
+
+
+def _zooms(cameras: Cameras) -> torch.Tensor:
+    return torch.cat([cameras.intrinsics[:, :2] / cameras.intrinsics[0, :2], torch.ones(len(cameras), 2)], 1)
+
+
+def _timed_cameras(file: CameraFile, last: Cameras, frames: int, fps: float) -> tuple[Cameras, tuple[str, ...]]:
+    """One camera a frame if they fit. More are played at their own speed, or slower if that would end early."""
+    count = len(file.world_from_camera)
+    places, notes = np.arange(min(count, frames), dtype=float), _cut_note(frames, count, "cameras")
+    if count > frames and file.seconds is not None:
+        seconds = file.seconds - file.seconds[0]
+        played = min(seconds[-1], (frames - 1) / fps)
+        places = np.interp(np.linspace(0, played, frames), seconds, range(count))
+        notes = _cut_note(played, seconds[-1], "seconds")
+    intrinsics = last.intrinsics.expand(len(places), -1)
+    if file.lenses:
+        intrinsics = torch.cat([file.lenses[round(place)].pinhole(last.size).intrinsics for place in places])
+    return Cameras(interpolate_poses(file.world_from_camera, range(count), places), intrinsics, last.size), notes
+
+
+def _in_world(cameras: Cameras, file: CameraFile, stage: Stage, capture: Capture) -> bool:
+    first = cameras.world_from_camera[0]
+    known = torch.stack([frame.world_from_camera for frame in capture.frames if frame.world_from_camera is not None])
+    near = (known[:, :3, 3] - first[:3, 3]).norm(dim=1) < ON_TRACK[0] * stage.depth
+    if file.kind != "transforms.json":
+        return bool((near & (known[:, :3, 2] @ first[:3, 2] > ON_TRACK[1])).any())
+    # This is the capture's own format, so a camera anywhere around the scene is believed.
+    projected = cameras[:1].project(stage.surfaces.T[None])
+    in_sight = cameras.in_view(projected) & (projected[:, 2] < 4 * stage.depth)
+    return bool(near.any() or in_sight.float().mean() > SEES_SCENE)

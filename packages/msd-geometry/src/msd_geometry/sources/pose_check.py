@@ -1,0 +1,78 @@
+"""Catching poses that disagree with their images, and naming the convention that would make them agree."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from msd_geometry.cameras import Cameras
+from msd_geometry.contracts import InputError
+from msd_geometry.poses import FLIP_Y_AND_Z, Poses, make_poses
+from msd_geometry.sources.completion import Mask
+from msd_geometry.sources.epipolar import fit_matches
+from msd_geometry.sources.interface import Observation
+from msd_geometry.sources.matching import Array
+
+FEWEST_MATCHES = 60
+HARMLESS = 0.001
+"""In image diagonals: an error that needs no explaining."""
+UNUSABLE = 0.012
+CONVINCING = 0.4
+"""A cause is named if it cuts the error to this share."""
+_UPSIDE_DOWN = torch.tensor([-1, -1, 1, 1])
+
+_AXES = "the camera's y and z axes are flipped (OpenCV's axes for OpenGL's, or the reverse)"
+_INVERTED = "the poses are inverted (camera-from-world for world-from-camera, or the reverse)"
+_CAUSES: list[tuple[str, Callable[[Poses], Poses]]] = [
+    (_AXES, lambda poses: poses * FLIP_Y_AND_Z),
+    (_INVERTED, torch.inverse),
+    # A file with OpenGL axes was flipped on reading, so inverting it takes a flip on either side.
+    (_INVERTED, lambda poses: torch.inverse(poses * FLIP_Y_AND_Z) * FLIP_Y_AND_Z),
+    (f"{_INVERTED} and {_AXES}", lambda poses: torch.inverse(poses * FLIP_Y_AND_Z)),
+    (f"{_INVERTED} and {_AXES}", lambda poses: torch.inverse(poses) * FLIP_Y_AND_Z),
+    ("the rotations are transposed", lambda poses: make_poses(poses[:, :3, :3].mT, poses[:, :3, 3])),
+    ("the translations have the wrong sign", lambda poses: make_poses(poses[:, :3, :3], -poses[:, :3, 3])),
+    ("the images are upside down for their poses", lambda poses: poses * _UPSIDE_DOWN),
+    ("the poses are in the reverse order of the images", lambda poses: poses.flip(0)),
+]
+
+
+def check_poses(observation: Observation, with_depth: bool) -> None:
+    """Reproject feature matches through the capture's cameras, and its depth if that is to be used."""
+    if not observation.matches.pairs or len(matches := observation.matches.flat) < FEWEST_MATCHES:
+        return
+    cameras, name = observation.cameras(observation.feature_size), observation.capture.name
+    diagonal = float(np.hypot(*cameras.size))
+    pixels = float(np.hypot(*observation.capture.size)) / diagonal
+
+    def error(trial: Cameras, inverse_depth: Array | None = None, counted: Mask | slice = slice(None)) -> float:
+        return float(np.median(fit_matches(trial, matches, inverse_depth).error[counted]))
+
+    def refuse(what: str, given: float, cause: str) -> None:
+        raise InputError(f"{name}: its {what} by {given * pixels:.1f} px when features are reprojected. {cause}")
+
+    given = error(cameras)
+    if given > HARMLESS * diagonal:
+        poses = cameras.world_from_camera
+        errors = [error(replace(cameras, world_from_camera=undo(poses))) for _, undo in _CAUSES]
+        # Some motions fit several causes equally; the commoner comes first.
+        best, cause = next(
+            (each, cause) for each, (cause, _) in zip(errors, _CAUSES, strict=True) if each <= 1.2 * min(errors)
+        )
+        if best < min(CONVINCING * given, UNUSABLE * diagonal):
+            refuse("poses miss its images", given, f"Most likely {cause}; undoing that leaves {best * pixels:.1f} px")
+        if given > UNUSABLE * diagonal:
+            refuse("poses miss its images", given, "Check their order and the focal length, or give the images alone")
+    if with_depth:
+        column, row = matches.first_pixel.astype(int).T
+        depth = observation.capture.depth(observation.frames, cameras.size).numpy()
+        depth = depth[matches.first, row.clip(0, cameras.size[0] - 1), column.clip(0, cameras.size[1] - 1)]
+        inverse, fit = 1 / np.where(depth > 0, depth, np.inf).astype(float), fit_matches(cameras, matches)
+        telling = (depth > 0) & (fit.sensitivity * np.maximum(inverse, fit.inverse_depth) > 2)
+        if telling.sum() >= FEWEST_MATCHES:
+            factor = float(np.median(fit.inverse_depth[telling] / inverse[telling]))
+            given, scaled = error(cameras, inverse, telling), error(cameras, factor * inverse, telling)
+            if given > 3 * HARMLESS * diagonal and scaled < CONVINCING * given and not 0.8 < factor < 1.25:
+                cause = f"Most likely they are in different units: the depth is {factor:.3g} times what the poses imply"
+                refuse("depth misses its poses", given, f"{cause}. Rescale one, or use --geometry stereo")

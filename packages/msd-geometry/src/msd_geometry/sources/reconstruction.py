@@ -1,0 +1,99 @@
+"""From a capture to views with depth, by any source."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+
+from msd_geometry.cameras import Size, limited_size
+from msd_geometry.captures import Capture
+from msd_geometry.contracts import InputError
+from msd_geometry.poses import interpolate_poses, umeyama
+from msd_geometry.sources.cross_check import cross_check
+from msd_geometry.sources.exposure import level_exposure
+from msd_geometry.sources.interface import FEATURE_PIXELS, GeometrySource, Observation
+from msd_geometry.sources.own_depth import OwnDepth
+from msd_geometry.sources.pose_check import check_poses
+from msd_geometry.sources.stereo import Stereo
+from msd_geometry.sources.vggt import Vggt, vggt_is_installed
+from msd_geometry.views import Views
+
+SourceName = Literal["auto", "vggt", "stereo", "capture"]
+
+ANCHOR_STRIDE = 2
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    capture: Capture
+    """Now with a camera for each of `frames`."""
+    frames: list[int]
+    """Those of `views`, in filming order."""
+    observed: list[int]
+    """Those of the observed frames that have a camera."""
+    views: Views
+    """Relative to the first observed camera, which keeps points exact in fp32."""
+    poses_from: str
+    unit: float | None
+    """Where the poses were solved for, the solver's typical depth of the last observed frame."""
+
+
+def choose_source(name: SourceName, capture: Capture, observed: Sequence[int], device: torch.device) -> GeometrySource:
+    if name == "vggt" or (name == "auto" and vggt_is_installed()):
+        return Vggt(device)
+    if name == "capture" or (name == "auto" and capture.has_depth(observed)):
+        return OwnDepth()
+    return Stereo()
+
+
+def reconstruct(
+    capture: Capture, source: GeometrySource, observed: Sequence[int], further: Sequence[int], size: Size
+) -> Reconstruction:
+    """Reads the `observed` and `further` frames, and no others. Frames for which no camera is found are left out."""
+    own_depth = isinstance(source, OwnDepth)
+    frames = sorted([*observed, *(frame for frame in further if capture.has_depth([frame]) or not own_depth)])
+    capture = capture.holding(frames, max(size, limited_size(capture.size, FEATURE_PIXELS)))
+    observation, poses_from, unit = Observation(capture, frames), "the capture", None
+    if capture.posed(frames):
+        check_poses(observation, own_depth)
+    else:
+        placement = source.locate(observation)
+        placed = [frame for frame in observed if frame in placement.frames]
+        if 2 * len(placed) < len(observed) or not placed:
+            raise InputError(
+                f"{capture.name}: cameras were found for only {len(placed)} of the {len(observed)} observed frames, "
+                "which may be blurred, blank or cut between shots; choose others with --from"
+            )
+        observed, poses_from, unit = placed, placement.method, placement.depths[placed[-1]]
+        observation = observation.placed(placement)
+    views = source.measure(observation, size)
+    capture, frames = observation.capture, list(observation.frames)
+    usable = capture.usable(frames, size)
+    if not usable.all():
+        views = replace(views, confidence=usable * (1.0 if views.confidence is None else views.confidence))
+    views = replace(views, cameras=views.cameras.relative_to(capture.cameras(observed, size)))
+    views = cross_check(level_exposure(views, frames.index(observed[-1])))
+    return Reconstruction(capture, frames, list(observed), views, poses_from, unit)
+
+
+def follow(reconstruction: Reconstruction, source: GeometrySource, later: Sequence[int]) -> Capture:
+    """The capture with cameras for `later` frames too. They are solved for apart, so they change nothing that was seen."""
+    capture, observed = reconstruction.capture, reconstruction.observed
+    if reconstruction.unit is None:
+        return capture
+    last = capture.frames[observed[-1]]
+    capture = capture.replacing({frame: replace(capture.frames[frame], lens=last.lens) for frame in later})
+    anchors = observed[::-ANCHOR_STRIDE][::-1]
+    placement = source.locate(Observation(capture, [*anchors, *later]))
+    found = [frame for frame in (observed[-1], *later) if frame in placement.frames]
+    if found[:1] != observed[-1:] or len(found) < 2:
+        raise InputError(
+            f"{capture.name}: no cameras were found for the frames after the observed; give another --path"
+        )
+    solved = capture.replacing(placement.frames).cameras(found, capture.size).world_from_camera
+    scale = reconstruction.unit / placement.depths[observed[-1]]
+    poses = umeyama(solved[:1], capture.cameras(found[:1], capture.size).world_from_camera, scale)(solved)
+    wanted = [frame for frame in later if frame <= found[-1]]
+    between = zip(wanted, interpolate_poses(poses, found, wanted), strict=True)
+    return capture.replacing({frame: replace(capture.frames[frame], world_from_camera=pose) for frame, pose in between})

@@ -1,0 +1,96 @@
+"""The source that needs no download: pycolmap for missing poses, and multi-view stereo for depth."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from msd_geometry.cameras import Cameras, Size, limited_size
+from msd_geometry.contracts import InputError
+from msd_geometry.poses import umeyama
+from msd_geometry.sources.completion import enlarge_planes
+from msd_geometry.sources.dense import dense_depth
+from msd_geometry.sources.epipolar import adjust_cameras, fit_matches
+from msd_geometry.sources.interface import UNCONFIRMED, Observation, Placement
+from msd_geometry.sources.matching import Array, Correspondences
+from msd_geometry.sources.panorama import solve_panorama
+from msd_geometry.views import Views
+
+STEREO_PIXELS = 110_000
+PAN_PIXELS, ROUGH_PAN_PIXELS = 0.6, 4.0
+"""Footage with less parallax than the first only turns. Below the second, it is taken to if it has no structure."""
+FEWEST_POINTS = 30
+LOOSE_POSES = 0.6
+"""Poses that miss the matches by more pixels than this are adjusted for the stereo's own use."""
+POSE_SLACK = 0.05
+
+
+class Stereo:
+    name = "multi-view stereo"
+
+    def locate(self, observation: Observation) -> Placement:
+        from msd_geometry.sources.structure import solve_structure  # pycolmap loads only where used
+
+        _refuse_one_frame(observation)
+        if not observation.matches.pairs:
+            raise InputError(
+                f"{observation.capture.name}: no two frames share enough features to find their cameras; "
+                "they must show one still, textured scene and overlap"
+            )
+        panorama = solve_panorama(observation)
+        if panorama.parallax < PAN_PIXELS:
+            return panorama.placement
+        structure = solve_structure(observation)
+        placed = len(structure.frames) if structure else 0
+        if panorama.parallax < ROUGH_PAN_PIXELS and placed < 0.8 * len(panorama.placement.frames):
+            return panorama.placement
+        if structure is None:
+            raise InputError(
+                f"{observation.capture.name}: its frames overlap, but fit neither a still scene nor a camera that "
+                "only turns; too much may move, or the frames be too blurred"
+            )
+        return structure
+
+    def measure(self, observation: Observation, size: Size) -> Views:
+        _refuse_one_frame(observation)
+        capture, frames = observation.capture, observation.frames
+        images, given = capture.images(frames, size), observation.cameras(observation.feature_size)
+        cameras = given.relative_to(given)
+        sparse = _sparse_depths(cameras, observation.matches.flat) if observation.matches.pairs else None
+        if sparse is None:
+            return _on_a_sphere(given.resized(size), images)
+        if np.median(fit_matches(cameras, observation.matches.flat).error) > LOOSE_POSES:
+            slack = POSE_SLACK, POSE_SLACK / float(np.median(np.concatenate(sparse))), 0
+            poses = adjust_cameras(cameras, observation.matches.flat, slack).world_from_camera
+            cameras = replace(cameras, world_from_camera=umeyama(poses, cameras.world_from_camera)(poses))
+            sparse = _sparse_depths(cameras, observation.matches.flat) or sparse
+        small = limited_size(capture.size, STEREO_PIXELS)
+        planes = dense_depth(cameras.resized(small), capture.images(frames, small), sparse)
+        inverse, confidence, error = torch.stack(list(map(enlarge_planes, planes, images)), 1)
+        return Views(given.resized(size), images, inverse.reciprocal_(), confidence, error)
+
+
+def _refuse_one_frame(observation: Observation) -> None:
+    if len(observation.frames) < 2:
+        raise InputError(f"{observation.capture.name}: one frame with no depth has no geometry; observe two or more")
+
+
+def _on_a_sphere(cameras: Cameras, images: Tensor) -> Views:
+    """With no parallax, every depth fits. A sphere is the one on which the views agree with each other."""
+    radius = max(1.0, 100 * float((cameras.centres - cameras.centres[0]).norm(dim=1).max()))
+    depth = radius / cameras.local_rays(images.device).norm(dim=1)
+    return Views(cameras, images, depth, torch.full_like(depth, UNCONFIRMED))
+
+
+def _sparse_depths(cameras: Cameras, matches: Correspondences) -> list[Array] | None:
+    """For each view, the inverse depths of its features. None if the footage has next to no parallax."""
+    fit = fit_matches(cameras, matches)
+    moved = fit.inverse_depth * fit.sensitivity > 1
+    if moved.sum() < max(FEWEST_POINTS, 0.03 * len(matches)):
+        return None
+    # Far points count too, if their two views would have shown a typical point's parallax.
+    telling = fit.sensitivity * np.median(fit.inverse_depth[moved]) > 1
+    telling &= fit.error < max(1.5, 2 * float(np.median(fit.error)))
+    own = [fit.inverse_depth[telling & (matches.first == view)] for view in range(len(cameras))]
+    return [each if len(each) >= FEWEST_POINTS and np.median(each) > 0 else fit.inverse_depth[moved] for each in own]
