@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from msd_model import CodecConfig, DiT, DiTConfig, KeyframeCodec, Model, SamplingDefaults, save_checkpoint
-from oracles import sweep, write_capture
+from oracles import room, sweep, walk, write_capture
 
 
 @pytest.fixture(autouse=True)
@@ -19,11 +19,21 @@ def capture(tmp_path):
 
 
 @pytest.fixture
-def kitchen():
-    folder = Path(os.environ.get("MSD_CAPTURES", ""), "kitchen")
-    if not (folder / "transforms.json").exists():
-        pytest.skip("set MSD_CAPTURES to a folder that holds the kitchen capture")
+def real():
+    folder = Path(os.environ.get("MSD_CAPTURES", ""))
+    if not (folder / "kitchen/transforms.json").exists():
+        pytest.skip("set MSD_CAPTURES to the folder of real captures")
     return folder
+
+
+@pytest.fixture
+def kitchen(real):
+    return real / "kitchen"
+
+
+@pytest.fixture
+def grainy(tmp_path):
+    return write_capture(tmp_path / "grainy room", walk(8), (144, 192), scene=room)
 
 
 @pytest.fixture

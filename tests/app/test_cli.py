@@ -5,6 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import get_args, get_type_hints
 
+import numpy as np
 import pytest
 import torch
 
@@ -14,6 +15,7 @@ from msd.settings import ModelOptions
 from msd_model import load_model
 from msd_schedule import CalendarName
 from msd_train import EXPERIMENTS
+from oracles import cameras, room, to_bytes, walk, write_video
 
 ROOT = Path(__file__).parents[2]
 SMALL = ["--observe", "3", "--size", "48x64", "--frames", "9"]
@@ -85,7 +87,7 @@ def test_preview_shows_the_warp_that_sample_uses(capture, tiny_checkpoint, tmp_p
         (["--model", "absent"], "absent is not a checkpoint folder"),
         (["--observe", "30"], "14 frames, fewer than --observe 30"),
         (["--observe", "14"], "no frame follows"),
-        (["--from", "14"], "allows 2 to 13"),
+        (["--from", "14"], "frames 0 to 13"),
         (["--frames", "3"], "leaves none to make"),
         (["--frames", "100000"], "161"),
         (["--size", "47x64"], "even"),
@@ -134,3 +136,17 @@ def test_tuning_changes_the_decoder_and_nothing_else(tiny_checkpoint, tmp_path):
     torch.testing.assert_close(after.dit.state_dict(), before.dit.state_dict(), rtol=0, atol=0)
     assert torch.equal(after.codec.encode(pixels), latents)
     assert not torch.equal(after.codec.decode(latents, guide), before.codec.decode(latents, guide))
+
+
+def test_a_phone_video_goes_from_a_preset_to_the_same_cameras_in_preview_and_sample(tiny_checkpoint, tmp_path, capsys):
+    upright = [to_bytes(image) for image in room(cameras(walk(9), (192, 144))).images]
+    clip = write_video(tmp_path / "my clip.MOV", [np.rot90(picture) for picture in upright], rotation=-90)
+    shot = [str(clip), "--path", "orbit", "--observe", "4", "--frames", "9"]
+    main(["preview", *shot, "--out", str(tmp_path / "preview")])
+    assert "poses from pycolmap, depth from multi-view stereo" in capsys.readouterr().err
+    main(["sample", *shot, "--out", str(tmp_path / "sample"), "--model", str(tiny_checkpoint), "--steps", "1"])
+    previewed, sampled = (
+        json.loads((tmp_path / name / "transforms.json").read_text()) for name in ("preview", "sample")
+    )
+    assert previewed == sampled and (sampled["h"], sampled["w"]) == (832, 480)
+    assert max(json.loads((tmp_path / "sample/report.json").read_text())["memory_frames"]) > 5

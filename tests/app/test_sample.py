@@ -80,7 +80,7 @@ def test_the_same_frames_encode_to_the_same_file(capture, tmp_path):
 
 def test_the_written_cameras_film_the_same_video_as_a_path(run, capture, tmp_path):
     run(capture, "first", new_only=True)
-    report = run(capture, "second", path=tmp_path / "first/transforms.json")
+    report = run(capture, "second", path=tmp_path / "first/transforms.json", memory_views=3)
     assert report.scores is None and not (tmp_path / "second/truth").exists()
     assert (
         np.abs(pictures(tmp_path / "first/frames") - pictures(tmp_path / "second/frames")[3:].astype(int)).mean() < 0.2
@@ -112,7 +112,7 @@ def test_counts_and_sizes_are_free(run, capture, tmp_path, changes, frames):
 
 def test_more_memory_views_cover_more_but_never_under_the_captures_own_path(run, capture):
     path = capture / "transforms.json"
-    assert run(capture, path=path, memory_views=8).seen_share > run(capture, path=path).seen_share + 0.1
+    assert run(capture, path=path, memory_views=8).seen_share > run(capture, path=path, memory_views=3).seen_share + 0.1
     with pytest.raises(InputError, match="would hold the future"):
         run(capture, memory_views=8)
 

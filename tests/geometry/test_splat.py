@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from msd_geometry import Cameras, InputError, Views, build_memory, splat
-from msd_geometry.raster import Splats, rasterise
+from msd_geometry.raster import Preference, rasterise
 from msd_geometry.raster_cpu import rasterise_cpu
 from msd_geometry.visibility import measured_points, plain_coverage, true_visibility
 from oracles import PANEL, SKY, cameras, pose, psnr, ray_cast, sweep
@@ -103,12 +103,30 @@ def test_the_units_of_the_world_do_not_matter():
 def test_the_torch_and_numba_rasterisers_agree(target, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    memory = build_memory(ray_cast(cameras(sweep(2))))
-    weight, setback = torch.rand(len(memory)), 1 + 0.1 * torch.rand(len(memory))
-    splats, camera = Splats(memory.position, memory.footprint, memory.colour, setback), cameras([target])
-    expected = rasterise(Splats(*(part.to(device) for part in splats)), weight.to(device), camera, 0.05).cpu()
+    views, shape = ray_cast(cameras(sweep(2))), (2, 96, 128)
+    views = replace(views, confidence=0.5 + 0.5 * torch.rand(shape), depth_error=0.2 * torch.rand(shape) ** 3)
+    preference, camera = Preference(torch.rand(2), torch.rand(2), 0.5 + torch.rand(2, 3)), cameras([target])
+    expected = rasterise(build_memory(views.to(torch.device(device))), preference, camera).cpu()
     # Rounding may put a pixel's centre on either side of a box's edge.
-    assert ((rasterise_cpu(splats, weight, camera, 0.05) - expected).abs().amax(-1) > 1e-3).float().mean() < 1e-3
+    assert (
+        (rasterise_cpu(build_memory(views), preference, camera) - expected).abs().amax(-1) > 1e-3
+    ).float().mean() < 1e-3
+
+
+def test_an_uncertain_point_shows_near_its_own_view_and_is_a_hole_far_from_it():
+    views = ray_cast(cameras([pose()]))
+    memory = build_memory(replace(views, depth_error=0.08 * (views.depth == PANEL)))
+    for x, shown in ((0.5, 1), (0.9, 0)):  # The slip is 0.08 · x / 2, against a limit of 0.03.
+        truth = ray_cast(cameras([pose(x=x)]))
+        assert splat(memory, truth.cameras).coverage[inner(truth.depth == PANEL)].mean() == shown
+
+
+def test_at_a_source_camera_other_views_wrong_points_give_way():
+    views = ray_cast(cameras([pose(), pose(x=0.1)]))
+    wrong = replace(
+        views, depth=views.depth * torch.tensor([1, 0.5])[:, None, None], depth_error=0.02 + 0 * views.depth
+    )
+    assert psnr(splat(build_memory(wrong), views.cameras[[0]]).colour, views.images[:1]) > 40
 
 
 def test_views_with_no_depth_are_refused():

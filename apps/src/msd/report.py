@@ -34,7 +34,7 @@ class Report(Settings):
     trusted_share: float | None
     """Of the new frames' tokens, the share in trusted regions."""
     first_trusted_share: float | None
-    """The same among the fully covered tokens of the first new latent frame. If it is low, so is the depth's confidence."""
+    """The same among the fully covered tokens of the first new latent frame. It tests the depth's confidence."""
     seconds: dict[str, float]
     scores: dict[str, Comparison] | None
     """Of the new frames, on each mask of what was seen. None where the truth is unknown."""

@@ -22,7 +22,7 @@ Row = tuple[int, list[str]]
 @contextmanager
 def blaming(place: Path | str, *failures: type[Exception]) -> Iterator[None]:
     """Any failure to read or understand `place` becomes an `InputError` that names it."""
-    expected = (OSError, ValueError, RecursionError, struct.error, *failures)
+    expected: tuple[type[Exception], ...] = (OSError, ValueError, RecursionError, struct.error, *failures)
     try:
         yield
     except InputError:

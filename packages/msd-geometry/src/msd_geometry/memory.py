@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool, Float, Int32
+from jaxtyping import Bool, Float, Float64, Int32
 from torch import Tensor
 
 from msd_geometry.cameras import Cameras
@@ -26,6 +26,8 @@ class Memory:
     """Index into `cameras`."""
     imagined: Bool[Tensor, "points"]
     cameras: Cameras
+    exposure: Float64[Tensor, "views 3"]
+    """Of each source view, as in `Views`."""
     scene_depth: float
     """Median depth of the source views, sky apart: the unit of length that the model works in."""
 
@@ -39,8 +41,9 @@ def build_memory(views: Views, *, imagined: bool = False) -> Memory:
     columns = [list(column) for column in zip(*(_lift(views[[i]], i) for i in range(len(views.cameras))), strict=True)]
     # Joining one column at a time frees its parts before the next is copied.
     position, footprint, colour, confidence, error, source = (torch.cat(columns.pop(0)) for _ in range(6))
+    exposure = torch.zeros(len(views.cameras), 3, dtype=torch.float64) if views.exposure is None else views.exposure
     marks = torch.full_like(source, imagined, dtype=torch.bool)
-    return Memory(position, footprint, colour, confidence, error, source, marks, views.cameras, unit)
+    return Memory(position, footprint, colour, confidence, error, source, marks, views.cameras, exposure, unit)
 
 
 def _lift(view: Views, index: int) -> tuple[Tensor, ...]:

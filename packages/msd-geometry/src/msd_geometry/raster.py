@@ -1,9 +1,11 @@
 """Z-buffered rasterisation of footprints, in torch for any device. `raster_cpu` is its fast twin.
 
 A footprint becomes the box that bounds it on the screen; the boxes of one surface tile without gaps at any
-magnification. The first pass keeps each pixel's nearest depth. The second blends the points at that depth with tent
-weights, which for a single view is bilinear interpolation.
+magnification. The first pass finds each pixel's nearest point, with doubtful ones set back. The second blends the
+points at its depth with tent weights, which for a single view is bilinear interpolation.
 """
+
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -15,7 +17,7 @@ from msd_geometry.memory import Memory
 NEAR_PLANE = 0.02
 """In scene depths."""
 DEPTH_TOLERANCE = 0.05
-"""Points this much further than a pixel's nearest, relatively, are on the same surface."""
+"""Points this close in depth to a pixel's winner, relatively, are on the same surface."""
 BOX_MARGIN = 0.55
 """Half a box, plus a little for curvature and perspective."""
 LARGEST_BOX = 128.0
@@ -24,13 +26,27 @@ DOUBT_SETBACK = 0.15
 LARGEST_SLIP = 0.03
 """In radians. A point that its depth's error could misplace by more shows nothing, and only hides what is behind."""
 APPROACH_SLIP = 0.3
-"""What a relative error in this view's depth counts as, in radians."""
-ERROR_SETBACK = 6.0
-"""A point is z-tested further away by this share of its depth for each radian of slip."""
+"""What a relative error in magnification counts as, in radians."""
+ERROR_SETBACK = 2.5
+"""For each radian of slip, a point is z-tested this share of the way to infinity, in inverse depth."""
+FURTHEST_SETBACK = 1e-3
+SOLID_ERROR = 0.1
+"""Past this error, a point that shows nothing hides nothing either."""
 SUMS = 9
 
 
-def rasterise(memory: Memory, view_weights: Float[Tensor, "views"], camera: Cameras) -> Float[Tensor, "height width 9"]:
+class Preference(NamedTuple):
+    """How one camera ranks the memory's source views."""
+
+    weight: Float[Tensor, "views"]
+    """In the blend."""
+    setback: Float[Tensor, "views"]
+    """In the z-test, as a multiple of each point's depth error."""
+    gain: Float[Tensor, "views 3"]
+    """On colour."""
+
+
+def rasterise(memory: Memory, preference: Preference, camera: Cameras) -> Float[Tensor, "height width 9"]:
     """Per pixel, the weighted sums of colour, confidence, source centre, inverse depth and 1. All are 0 in a hole."""
     height, width = camera.size
     projected = camera.project(memory.position.T[None])[0].T
@@ -39,28 +55,32 @@ def rasterise(memory: Memory, view_weights: Float[Tensor, "views"], camera: Came
         (projected[:, :2] > -LARGEST_BOX) & (projected[:, :2] < extent + LARGEST_BOX)
     ).all(1)
     centre, depth = projected[close, :2], projected[close, 2]
-    confidence, source = memory.confidence[close], memory.source[close]
+    confidence, error, source = memory.confidence[close], memory.depth_error[close], memory.source[close]
     origin = memory.cameras.centres.to(depth)[source]
-    doubt = (memory.position[close] - origin) * memory.depth_error[close, None]
+    doubt = (memory.position[close] - origin) * error[:, None]
 
     focal, principal = camera.intrinsics[0].to(depth).chunk(2)
     sides = torch.cat([memory.footprint[close], doubt[:, None]], 1) @ camera.camera_from_world[0, :3, :3].to(depth).T
     sides = sides / depth[:, None, None]
     on_screen = focal * sides[..., :2] - (centre - principal)[:, None] * sides[..., 2:]
     box = on_screen[:, :2].abs().sum(1).clamp(max=LARGEST_BOX)
-    slip = (on_screen[:, 2] / focal).square().sum(1) + (APPROACH_SLIP * sides[:, 2, 2]).square()
-    weight = view_weights.to(depth)[source] * confidence**4 * (slip < LARGEST_SLIP**2)
-    tested = depth * (1 + DOUBT_SETBACK * (1 - confidence) + ERROR_SETBACK * slip.sqrt())
+    slip = (on_screen[:, 2] / focal).square().sum(1) + (APPROACH_SLIP * (sides[:, 2, 2] - error)).square()
+    weight = preference.weight.to(depth)[source] * confidence**4 * (slip < LARGEST_SLIP**2)
+    setback = ERROR_SETBACK * slip.sqrt() + preference.setback.to(depth)[source] * error
+    tested = depth * (1 + DOUBT_SETBACK * (1 - confidence)) / (1 - setback).clamp(min=FURTHEST_SETBACK)
+    tested[(slip >= LARGEST_SLIP**2) & (error > SOLID_ERROR)] = torch.inf
 
     point, pixel, _ = _pixels_within(centre, BOX_MARGIN * box, width, height)
     nearest = depth.new_full((height * width,), torch.inf).scatter_reduce(0, pixel, tested[point], "amin")
-    nearest = nearest.nan_to_num(posinf=0)
+    wins = (tested[point] == nearest[pixel]) & nearest[pixel].isfinite()
+    surface = torch.zeros_like(nearest).scatter_reduce(0, pixel[wins], depth[point[wins]], "amax")
 
     reach = box.clamp(min=1)
     point, pixel, offset = _pixels_within(centre, reach, width, height)
     tent = (1 - offset.abs() / reach[point]).prod(1)
-    share = tent * weight[point] * (tested[point] <= nearest[pixel] * (1 + DEPTH_TOLERANCE))
-    terms = torch.column_stack([memory.colour[close], confidence, origin, 1 / depth, torch.ones_like(depth)])
+    share = tent * weight[point] * ((depth[point] - surface[pixel]).abs() < DEPTH_TOLERANCE * surface[pixel])
+    colour = memory.colour[close] * preference.gain.to(depth)[source]
+    terms = torch.column_stack([colour, confidence, origin, 1 / depth, torch.ones_like(depth)])
     sums = terms.new_zeros(height * width, SUMS)
     # Unlike index_add_, this adds in a fixed order on a GPU, so a seed gives one video.
     return sums.index_put_((pixel,), terms[point] * share[:, None], accumulate=True).view(height, width, -1)

@@ -16,15 +16,14 @@ from msd_geometry.memory import Memory
 Array = NDArray[np.float32]
 
 
-def rasterise_cpu(
-    memory: Memory, view_weights: Float[Tensor, "views"], camera: Cameras
-) -> Float[Tensor, "height width 9"]:
+def rasterise_cpu(memory: Memory, preference: raster.Preference, camera: Cameras) -> Float[Tensor, "height width 9"]:
     sums = torch.zeros(*camera.size, raster.SUMS)
     # numba's disk cache would freeze another module's constants, so they are passed in.
-    boxes = [raster.NEAR_PLANE * memory.scene_depth, raster.BOX_MARGIN, raster.LARGEST_BOX, 1 + raster.DEPTH_TOLERANCE]
+    boxes = [raster.NEAR_PLANE * memory.scene_depth, raster.BOX_MARGIN, raster.LARGEST_BOX, raster.DEPTH_TOLERANCE]
     doubts = [raster.DOUBT_SETBACK, raster.LARGEST_SLIP, raster.APPROACH_SLIP, raster.ERROR_SETBACK]
+    doubts += [raster.FURTHEST_SETBACK, raster.SOLID_ERROR]
     points = memory.position, memory.footprint, memory.colour, memory.confidence, memory.depth_error
-    views = memory.cameras.centres, view_weights, camera.camera_from_world[0], camera.intrinsics[0]
+    views = memory.cameras.centres, *preference, camera.camera_from_world[0], camera.intrinsics[0]
     inputs = (*points, *views, torch.tensor(boxes + doubts), sums)
     _rasterise(memory.source.numpy(), *(tensor.float().contiguous().numpy() for tensor in inputs))
     return sums
@@ -50,6 +49,8 @@ def _rasterise(
     depth_error: Array,
     origins: Array,
     view_weights: Array,
+    view_setbacks: Array,
+    view_gains: Array,
     pose: Array,
     intrinsics: Array,
     limits: Array,
@@ -57,11 +58,13 @@ def _rasterise(
 ) -> None:
     height, width = sums.shape[:2]
     fx, fy, cx, cy = intrinsics
-    near, margin, largest, same_surface, doubt_setback, largest_slip, approach_slip, error_setback = limits
+    near, margin, largest, same_surface, doubt_setback, largest_slip, approach_slip, error_setback = limits[:8]
+    furthest, solid_error = limits[8:]
     one, half = np.float32(1), np.float32(0.5)
     nearest = np.full((height, width), np.inf, np.float32)
+    surface = np.zeros((height, width), np.float32)
     drawn = np.empty(len(position), np.int32)
-    boxes = np.empty((len(position), 6), np.float32)
+    boxes = np.empty((len(position), 5), np.float32)
     seen_from = np.array([[_dot(pose, row, origin) + pose[row, 3] for row in range(3)] for origin in origins])
     count = 0
     for point in range(len(position)):
@@ -84,29 +87,29 @@ def _rasterise(
             continue
         origin, scale = seen_from[source[point]], depth_error[point] * inverse
         across, down = origin[0] - origin[2] * (u - cx) / fx, origin[1] - origin[2] * (v - cy) / fy
-        along = approach_slip * (depth - origin[2])
+        along = approach_slip * origin[2]
         slip = scale * np.sqrt(across * across + down * down + along * along)
-        tested = depth * (one + doubt_setback * (one - confidence[point]) + error_setback * slip)
+        if not slip < largest_slip and depth_error[point] > solid_error:
+            continue
+        setback = error_setback * slip + view_setbacks[source[point]] * depth_error[point]
+        tested = depth * (one + doubt_setback * (one - confidence[point])) / max(one - setback, furthest)
         left, right = _span(u, margin * box_x, width)
         top, bottom = _span(v, margin * box_y, height)
         for y in range(top, bottom):
             for x in range(left, right):
-                nearest[y, x] = min(nearest[y, x], tested)
+                if tested < nearest[y, x]:
+                    nearest[y, x], surface[y, x] = tested, depth
         if not slip < largest_slip:
             continue
         drawn[count] = point
         boxes[count, 0], boxes[count, 1], boxes[count, 2], boxes[count, 3] = u, v, reach_x, reach_y
-        boxes[count, 4], boxes[count, 5] = tested, inverse
+        boxes[count, 4] = depth
         count += 1
-
-    for y in range(height):
-        for x in range(width):
-            nearest[y, x] = 0 if nearest[y, x] == np.inf else nearest[y, x] * same_surface
 
     for index in range(count):
         point = drawn[index]
         u, v, reach_x, reach_y = boxes[index, 0], boxes[index, 1], boxes[index, 2], boxes[index, 3]
-        tested, inverse = boxes[index, 4], boxes[index, 5]
+        depth, inverse = boxes[index, 4], one / boxes[index, 4]
         sure, view = confidence[point], source[point]
         weight = view_weights[view] * (sure * sure) * (sure * sure)
         left, right = _span(u, reach_x, width)
@@ -115,9 +118,9 @@ def _rasterise(
             row_share = weight * (one - abs(np.float32(y) + half - v) / reach_y)
             for x in range(left, right):
                 share = row_share * (one - abs(np.float32(x) + half - u) / reach_x)
-                if share > 0 and tested <= nearest[y, x]:
+                if share > 0 and abs(depth - surface[y, x]) < same_surface * surface[y, x]:
                     for axis in range(3):
-                        sums[y, x, axis] += share * colour[point, axis]
+                        sums[y, x, axis] += share * colour[point, axis] * view_gains[view, axis]
                         sums[y, x, 4 + axis] += share * origins[view, axis]
                     sums[y, x, 3] += share * sure
                     sums[y, x, 7] += share * inverse

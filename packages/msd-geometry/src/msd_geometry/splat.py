@@ -11,9 +11,13 @@ from msd_geometry.cameras import Cameras
 from msd_geometry.contracts import tensor_record
 from msd_geometry.images import fill_holes
 from msd_geometry.memory import Memory
-from msd_geometry.raster import rasterise
+from msd_geometry.raster import Preference, rasterise
 
 HOLE_GRAY = 0.5
+GIVING_WAY = 6.0
+"""How many of its own depth errors a view is set back for being twice as far from the camera as the nearest."""
+SAME_PLACE = 0.003
+"""In scene depths."""
 
 
 @tensor_record
@@ -47,7 +51,7 @@ def splat(
 
     def render(frame: int) -> None:
         camera = cameras[[frame]]
-        planes[frame] = _resolve(draw(memory, _view_weights(memory, camera), camera), camera, memory)
+        planes[frame] = _resolve(draw(memory, _preference(memory, camera), camera), camera, memory)
         if observed and frame in observed:
             planes[frame, :3] = observed[frame]
             planes[frame, 3:7] = 1
@@ -64,14 +68,20 @@ def splat(
     return Warp(planes[:, :3], coverage, inverse_depth, confidence, view_cosine, magnification)
 
 
-def _view_weights(memory: Memory, camera: Cameras) -> Tensor:
-    """Falls by about e from each source view to the next nearest, and never jumps as the camera moves."""
+def _preference(memory: Memory, camera: Cameras) -> Preference:
+    """Weight falls by about e from each source view to the next nearest, and never jumps as the camera moves.
+
+    Close to one source view, the others' uncertain points give way to what it saw, and only fill its holes.
+    """
     apart = (memory.cameras.centres - camera.centres).norm(dim=1) / memory.scene_depth
     turned = (memory.cameras.world_from_camera[:, :3, 2] - camera.world_from_camera[:, :3, 2]).norm(dim=1)
     distance = apart + 0.3 * turned
     spacing = ((distance.max() - distance.min()) / len(distance)).clamp(min=0.005)
-    weights: Tensor = ((distance.min() - distance) / spacing).clamp(min=-40).exp()
-    return weights
+    weights = ((distance.min() - distance) / spacing).clamp(min=-40).exp()
+    setbacks = GIVING_WAY * (distance - distance.min()) / (distance.min() + SAME_PLACE)
+    # A camera's exposure follows where it points, so a new frame takes that of the views which point its way.
+    exposure = (-10 * (0.1 * apart + turned + SAME_PLACE).log()).softmax(0) @ memory.exposure
+    return Preference(weights / (1 + setbacks / GIVING_WAY) ** 2, setbacks, (exposure - memory.exposure).exp())
 
 
 def _resolve(sums: Tensor, camera: Cameras, memory: Memory) -> Tensor:
@@ -85,7 +95,7 @@ def _resolve(sums: Tensor, camera: Cameras, memory: Memory) -> Tensor:
     length, source_length = (line.square().sum(0, keepdim=True).sqrt() for line in (sight, source_sight))
     cosine = (sight * source_sight).sum(0, keepdim=True) / (length * source_length).clamp(min=1e-9)
     facts = torch.cat([covered, confidence, cosine, source_length / length, inverse * memory.scene_depth])
-    return torch.cat([torch.where(covered, colour, HOLE_GRAY), facts * covered])
+    return torch.cat([torch.where(covered, colour.clamp(max=1), HOLE_GRAY), facts * covered])
 
 
 def _fill_depth(inverse_depth: Tensor) -> Tensor:

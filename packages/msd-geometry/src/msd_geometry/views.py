@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Float, Float64
 from torch import Tensor
 
 from msd_geometry.cameras import Cameras
@@ -13,6 +13,8 @@ from msd_geometry.images import fill_holes
 
 SKY_RATIO = 30.0
 """Depths this many times beyond the near part of a scene do not count towards its scale."""
+UNCONFIRMED = 0.62
+"""The confidence of a depth that nothing confirms: just trusted near its own view, unless others dispute it."""
 GUESSED_CONFIDENCE = 0.4
 EDGE_CONFIDENCE = 0.6
 GAP_SPREAD = 0.07
@@ -32,20 +34,25 @@ class Views:
     """A ceiling in [0, 1] on the confidence of each pixel's point. At 0 the pixel is not remembered."""
     depth_error: Float[Tensor, "views height width"] | None = None
     """How far off each depth may be, relatively. None stands for exact depth."""
+    exposure: Float64[Tensor, "views 3"] | None = None
+    """The log of each view's gain on each colour, up to a constant. On the CPU, like the cameras."""
 
     def __post_init__(self) -> None:
         if self.depth.shape != (len(self.cameras), *self.cameras.size):
             raise TypeError(f"{len(self.cameras)} cameras of size {self.cameras.size} for {self.depth.shape} pixels")
 
     def __getitem__(self, index: Sequence[int]) -> "Views":
-        return self._map(self.cameras[index], lambda planes: planes[list(index)])
+        return self._map(list(index), lambda planes: planes[list(index)])
 
     def to(self, device: torch.device) -> "Views":
-        return self._map(self.cameras, lambda planes: planes.to(device))
+        return self._map(slice(None), lambda planes: planes.to(device))
 
-    def _map(self, cameras: Cameras, change: Callable[[Tensor], Tensor]) -> "Views":
-        optional = (None if planes is None else change(planes) for planes in (self.confidence, self.depth_error))
-        return Views(cameras, change(self.images), change(self.depth), *optional)
+    def _map(self, views: list[int] | slice, change: Callable[[Tensor], Tensor]) -> "Views":
+        confidence, error = (
+            None if planes is None else change(planes) for planes in (self.confidence, self.depth_error)
+        )
+        exposure = None if self.exposure is None else self.exposure[views]
+        return Views(self.cameras[views], change(self.images), change(self.depth), confidence, error, exposure)
 
 
 def scene_depth(depth: Float[Tensor, "*pixels"]) -> float:

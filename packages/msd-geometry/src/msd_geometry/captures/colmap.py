@@ -1,4 +1,4 @@
-"""A COLMAP model, text or binary. Only cameras and poses are read: its points come from every frame, the future's too."""
+"""A COLMAP model, text or binary. Its points are never read: they come from every frame, the future's too."""
 
 import mmap
 import os

@@ -80,7 +80,8 @@ def _open_video(name: str, path: Path, cameras: Path | None = None) -> Capture:
     from msd_geometry.captures.video import Video  # FFmpeg's libraries load only where used
 
     video = Video(path)
-    if cameras is None and not realestate.is_camera_file(cameras := path.with_suffix(".txt")):
+    cameras = cameras or path.with_suffix(".txt")
+    if not realestate.is_camera_file(cameras):
         return Capture(name, video.frames())
     return realestate.pose_frames(name, cameras, video.frames(), video.seconds * 1e6)
 

@@ -120,8 +120,8 @@ def _posed_frame(source: Path, entry: Listed) -> Frame:
             f"{entry.image}: {header.size[1]}x{header.size[0]} is not the shape that {source} states, "
             f"{entry.lens.size[1]:g}x{entry.lens.size[0]:g}"
         )
-    depth = entry.depth and partial(_read_plane, entry.depth, header.size, turns, entry.depth_unit)
-    mask = entry.mask and partial(_read_plane, entry.mask, header.size, turns, None)
+    depth = partial(_read_plane, entry.depth, header.size, turns, entry.depth_unit) if entry.depth else None
+    mask = partial(_read_plane, entry.mask, header.size, turns, None) if entry.mask else None
     return Frame(str(entry.image), header.size, partial(read_photo, entry.image), lens, pose, depth, mask)
 
 
@@ -138,7 +138,7 @@ def read_photo(path: Path, size: Size) -> Tensor:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         image = image.convert("RGB").resize(size[::-1], Image.Resampling.BICUBIC)
         if profile:
-            ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), inPlace=True)  # type: ignore[arg-type]
+            ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), inPlace=True)
     return torch.from_numpy(np.array(image)).permute(2, 0, 1) / 255
 
 

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import partial
+from itertools import dropwhile
 from pathlib import Path
 
 import av
@@ -71,14 +72,21 @@ class Video:
 
     def _decode(self, index: int) -> av.VideoFrame:
         keyframe = self._keyframe_before(index)
+        kind = self._container.format.name
         if self._position is None or not keyframe - 1 <= self._position < index:
-            self._container.seek(self._times[keyframe], stream=self._stream)
-            self._decoded = self._container.decode(self._stream)
-        self._position = index
+            # An MPEG stream has no index, and its seeks can land a little late.
+            early = round(1 / (self._stream.time_base or 1)) if kind.startswith("mpeg") else 0
+            self._container.seek(self._times[keyframe] - early, stream=self._stream)
+            self._decoded = dropwhile(
+                lambda frame: (frame.pts or 0) < self._times[keyframe], self._container.decode(self._stream)
+            )
+            self._position = keyframe - 1
         for frame in self._decoded:
-            if frame.pts is not None and frame.pts >= self._times[index]:
-                if frame.is_corrupt:
-                    break
+            # AVI's times are in decoding order, so its frames are counted.
+            self._position = self._position + 1 if kind == "avi" else bisect_right(self._times, frame.pts or 0) - 1
+            if frame.is_corrupt:
+                break
+            if self._position >= index:
                 return frame
         raise ValueError("the file is truncated or damaged")
 

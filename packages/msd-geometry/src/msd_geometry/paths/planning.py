@@ -71,9 +71,8 @@ def _stop_short(cameras_at: Callable[[float], Cameras], stage: Stage) -> Plan:
 
 
 def _cut_note(taken: float, whole: float, unit: str) -> tuple[str, ...]:
-    return (f"Following the first {taken:.4g} of the path's {whole:.4g} {unit}; --frames allows more.",) * (
-        taken < whole
-    )
+    note = f"Following the first {taken:.4g} of the path's {whole:.4g} {unit}; --frames allows more."
+    return (note,) if taken < whole else ()
 
 
 def _follow_file(

@@ -1,4 +1,4 @@
-"""What a camera move needs to know of its scene: where it starts, which way is up, how big things are, what to avoid."""
+"""What a camera move must know of its scene: where it starts, which way is up, how big things are, what to avoid."""
 
 from dataclasses import dataclass
 
@@ -16,9 +16,12 @@ from msd_geometry.views import Views, scene_depth
 SURFACE_PIXELS = 96 * 128
 CLEARANCE = 0.2
 """In scene depths: how near a path may come to a surface, unless it starts nearer."""
+SOLID = 0.3
+"""Points of less confidence have moved, or are misplaced."""
+FEWEST_NORMALS = 30
 STRAYS = 12
 """This many points are not yet a surface."""
-USUAL_PITCH, PITCH_SPREAD, ROLL_SPREAD = 10, 45, 15
+USUAL_PITCH, PITCH_SPREAD, ROLL_SPREAD = 20, 45, 15
 """In degrees: how people hold cameras."""
 
 
@@ -29,7 +32,7 @@ class Stage:
     depth: float
     """Of the scene in that last view: the unit of length of every move."""
     subject_depth: float
-    """Of what lies in the middle of it."""
+    """Of the nearer things in the middle of it."""
     up: Float64[Tensor, "3"]
     surfaces: Float64[Tensor, "points 3"]
 
@@ -64,14 +67,20 @@ class ClearanceTest:
 def survey(views: Views, opening: Cameras) -> Stage:
     """`opening` must be in the world of `views`."""
     size = limited_size(views.cameras.size, SURFACE_PIXELS)
-    depth = views.depth if views.confidence is None else views.depth * (views.confidence > 0)
-    depth, cameras = F.interpolate(depth[:, None], size, mode="nearest-exact")[:, 0], views.cameras.resized(size)
+    depth, cameras = F.interpolate(views.depth[:, None], size, mode="nearest-exact")[:, 0], views.cameras.resized(size)
+    confidence = torch.ones_like(depth)
+    if views.confidence is not None:
+        confidence = F.interpolate(views.confidence[:, None], size, mode="nearest-exact")[:, 0]
+    if (depth * (confidence > SOLID)).any():
+        depth = depth * (confidence > SOLID)
     points = cameras.unproject(depth)
     apart = (cameras.world_from_camera - opening.world_from_camera[-1]).square().sum((1, 2))
     last = depth[int(torch.where(depth.flatten(1).any(1), apart, torch.inf).argmin())]
     unit, middle = scene_depth(last), last[size[0] // 3 : -size[0] // 3, size[1] // 3 : -size[1] // 3]
-    subject = min(scene_depth(middle), 2 * unit) if middle.any() else unit
-    up = _up(opening.world_from_camera[-1, :3, :3], cameras, _flat_normals(points, depth > 0))
+    subject = min(float(middle[middle > 0].quantile(0.25)), 2 * unit) if middle.any() else unit
+    up = _up(
+        opening.world_from_camera[-1, :3, :3], cameras, _flat_normals(points, (depth > 0) & (confidence > 0.8)), unit
+    )
     return Stage(opening, unit, subject, up, points.transpose(0, 1)[:, depth > 0].T.double())
 
 
@@ -84,8 +93,10 @@ def _flat_normals(points: Tensor, known: Tensor) -> Float[Tensor, "normals 3"]:
     return chosen[:: len(chosen) // 3000 + 1]
 
 
-def _up(axes: Float64[Tensor, "3 3"], cameras: Cameras, normals: Float[Tensor, "normals 3"]) -> Float64[Tensor, "3"]:
-    """The direction that floors face and walls do not, and about which the cameras are held level.
+def _up(
+    axes: Float64[Tensor, "3 3"], cameras: Cameras, normals: Float[Tensor, "normals 3"], unit: float
+) -> Float64[Tensor, "3"]:
+    """The direction that floors and ceilings face and walls do not, and about which the cameras are held level.
 
     A file's own axes are no guide, since structure from motion leaves them arbitrary.
     """
@@ -97,8 +108,11 @@ def _up(axes: Float64[Tensor, "3 3"], cameras: Cameras, normals: Float[Tensor, "
         1 + (tilts / ROLL_SPREAD).square()
     ).log().mean(1)
     score -= 0.3 * tilts.std(1, correction=0).div(ROLL_SPREAD).clamp(max=1)
-    if len(normals):
+    # People walk further than they climb.
+    travel = (cameras.centres - cameras.centres.mean(0)).float() / unit
+    score -= 0.3 * (ups @ travel.T).square().mean(1) / (travel.square().sum(1).mean() + 0.01)
+    if len(normals) > FEWEST_NORMALS:
         for part, candidates in zip(score.split(1000), ups.split(1000), strict=True):
             cosine = candidates @ normals.T
-            part += ((cosine - 1) / 0.01).exp_().mean(1) + 0.8 * (cosine.square_() / -0.01).exp_().mean(1)
+            part += ((cosine.abs() - 1) / 0.01).exp_().mean(1) + (cosine.square_() / -0.01).exp_().mean(1)
     return F.normalize(ups[score.argmax()].double(), dim=0)

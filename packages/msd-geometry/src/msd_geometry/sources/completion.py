@@ -18,7 +18,7 @@ Mask = NDArray[np.bool_]
 BLANK_GRADIENT = 0.012
 EDGE_COLOUR = 0.04
 """A colour step of this size cuts the spread of depth by e."""
-SKY_SHARE = 0.005
+SKY_SHARE, WALL_SHARE = 0.005, 0.05
 SKY_REACH, SKY_COLOUR = 20, 0.07
 
 
@@ -34,14 +34,25 @@ def sky_pixels(image: Plane, blank: Mask, outdoors: bool) -> Mask:
     candidate = blank & (
         ((blue > red + 0.06) & (blue >= green - 0.02) & (blue > 0.5)) | (outdoors & (image.min(2) > 0.75))
     )
-    _, labels = cv2.connectedComponents(candidate.astype(np.uint8), connectivity=4)
-    large = np.bincount(labels.ravel()) > SKY_SHARE * labels.size
-    at_top = np.unique(labels[:4])
-    open_sky = np.isin(labels, at_top[(at_top > 0) & large[at_top]]).astype(np.float32)
+    open_sky = _regions_reaching(candidate, np.arange(len(image))[:, None] < 4, SKY_SHARE).astype(np.float32)
     # The sky also shows between branches and rails, whose depth matching would give it.
     nearby = cv2.GaussianBlur(np.dstack([image * open_sky[..., None], open_sky]), (0, 0), SKY_REACH)
     alike = np.abs(image - nearby[..., :3] / nearby[..., 3:].clip(1e-6)).max(2) < SKY_COLOUR
     return np.asarray((open_sky > 0) | (alike & (nearby[..., 3] > 0.02)))
+
+
+def wall_pixels(image: Plane) -> Mask:
+    """Large blank regions that reach the picture's edge."""
+    rim = np.pad(np.zeros(np.subtract(image.shape[:2], 4), bool), 2, constant_values=True)
+    walls = _regions_reaching(blank_pixels(image), rim, WALL_SHARE)
+    return np.asarray(cv2.morphologyEx(walls.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((7, 7))) > 0)
+
+
+def _regions_reaching(mask: Mask, place: Mask, least_share: float) -> Mask:
+    labels = np.asarray(cv2.connectedComponents(mask.astype(np.uint8), connectivity=4)[1], np.intp)
+    large = np.bincount(labels.ravel()) > least_share * labels.size
+    reaching = np.unique(labels[mask & place])
+    return np.isin(labels, reaching[large[reaching]])
 
 
 def spread_depth(inverse_depth: Plane, known: Mask, image: Plane) -> Plane:
@@ -78,7 +89,7 @@ def enlarge_planes(
 ) -> Float[Tensor, "planes height width"]:
     """Inverse depth, and planes that go with it, at the image's size.
 
-    Surfaces are interpolated. At a silhouette that would put points in mid-air, so a pixel joins the side of its colour.
+    Surfaces are interpolated. At a silhouette that would put points in mid-air, so a pixel takes its likest side.
     """
     (_, height, width), (_, rows, columns) = image.shape, planes.shape
     enlarged = F.interpolate(planes[None], (height, width), mode="bilinear")[0]

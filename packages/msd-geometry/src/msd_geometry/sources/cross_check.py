@@ -6,13 +6,15 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
 from msd_geometry.cameras import limited_size
 from msd_geometry.images import resize_images
-from msd_geometry.views import Views, complete_depth
+from msd_geometry.sources.completion import wall_pixels
+from msd_geometry.views import UNCONFIRMED, Views, complete_depth, scene_depth
 
 Array = NDArray[np.float32]
 
@@ -21,24 +23,31 @@ MOST_WITNESSES = 20
 SLIP_PIXELS = 1
 """How far a witness looks around the pixel that a point falls on."""
 DEPTH_MARGIN = 0.06
-COLOUR_MARGIN = 0.08
+FAR_MARGIN = 0.025
+"""In inverse scene depths: things further than 40 scene depths, the sky among them, are all as far as each other."""
+COLOUR_MARGIN = 0.12
+CLIPPED = 0.95
 GUESS_WEIGHT = 0.6
 """What a witness's word on depth counts where that depth is itself a guess."""
 DOUBTED = 0.25
+REFUTED_ERROR = 1.5
+"""So large that the point shows only from close to its own view."""
 SEEN_THROUGH = 0.4
-"""A point goes when it has this many witnesses that see through it for each that sees it."""
+"""A point is refuted when it has this many witnesses that see through it for each that sees it."""
 
 
 def cross_check(views: Views) -> Views:
-    """Lower the confidence of points that other views dispute, and drop those that they see through."""
+    """Lower the confidence of points that other views dispute, and refute those that they see through."""
     if len(views.cameras) < 2:
         return views
     depth, confidence = (torch.cat(part) for part in zip(*map(complete_depth, views.depth.split(1)), strict=True))
     if views.confidence is not None:
         confidence = confidence.minimum(views.confidence)
+    error = torch.zeros_like(depth) if views.depth_error is None else views.depth_error.clone()
+    exposure = torch.zeros(len(depth), 3) if views.exposure is None else views.exposure
     small = views.cameras.resized(limited_size(views.cameras.size, WITNESS_PIXELS))
     tables = np.stack([_testimony(*each, small.size) for each in zip(views.images, depth, confidence, strict=True)])
-    limits = np.array([1 + DEPTH_MARGIN, COLOUR_MARGIN], np.float32)
+    limits = np.array([1 + DEPTH_MARGIN, COLOUR_MARGIN, FAR_MARGIN / scene_depth(depth[:, ::8, ::8])], np.float32)
 
     def check(view: int) -> None:
         others = [other for other in range(len(small)) if other != view]
@@ -47,15 +56,19 @@ def cross_check(views: Views) -> Views:
         points = (views.cameras[[view]].local_rays(depth.device)[0] * depth[view]).flatten(1).T.contiguous().numpy()
         colours = views.images[view].flatten(1).T.contiguous().numpy()
         lenses = small[others].intrinsics.float().numpy()
-        votes = _vote(points, colours, transfer, lenses, tables, np.array(others), limits)
+        gains = (exposure[others] - exposure[view]).exp().float().numpy()
+        votes = _vote(points, colours, gains, transfer, lenses, tables, np.array(others), limits)
         same, recoloured, through = torch.from_numpy(votes).T.unflatten(1, views.cameras.size)
-        disputed = recoloured + through > same + 0.5
+        # A blank wall whose depth was only guessed has not moved: it is misplaced, which its error covers.
+        wall = wall_pixels(resize_images(views.images[[view]], small.size)[0].permute(1, 2, 0).contiguous().numpy())
+        wall_here = F.interpolate(torch.from_numpy(wall)[None, None].float(), views.cameras.size)[0, 0] > 0
+        disputed = (recoloured + through > same + 0.5) & ~(wall_here & (confidence[view] < UNCONFIRMED + 0.1))
         confidence[view][disputed] = confidence[view][disputed].clamp(max=DOUBTED)
-        confidence[view][through > SEEN_THROUGH * same + 0.5] = 0
+        error[view][through > SEEN_THROUGH * same + 0.5] = REFUTED_ERROR
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         list(pool.map(check, range(len(small))))
-    return replace(views, confidence=confidence)
+    return replace(views, confidence=confidence, depth_error=error)
 
 
 def _testimony(image: Tensor, depth: Tensor, confidence: Tensor, size: tuple[int, int]) -> Array:
@@ -72,6 +85,7 @@ def _testimony(image: Tensor, depth: Tensor, confidence: Tensor, size: tuple[int
 def _vote(
     points: Array,
     colours: Array,
+    gains: Array,
     transfer: Array,
     lenses: Array,
     tables: Array,
@@ -94,14 +108,18 @@ def _vote(
                 continue
             row, column = int(v), int(u)
             weight = table[row, column, 8]
-            if weight == 0 or z > table[row, column, 4] * limits[0]:
+            if weight == 0 or table[row, column, 4] == 0 or limits[0] / z + limits[2] < 1 / table[row, column, 4]:
                 continue
             stray = np.float32(0)
             for channel in range(3):
-                colour = colours[point, channel]
-                stray = max(stray, table[row, column, 1 + channel] - colour, colour - table[row, column, 5 + channel])
-            if z * limits[0] < table[row, column, 0]:
-                votes[point, 2] += 1 if stray > limits[1] else weight
+                colour, gain = colours[point, channel], gains[witness, channel]
+                # A clipped colour may have been any brighter one.
+                highest = 1 if colour > CLIPPED else colour * gain
+                stray = max(stray, table[row, column, 1 + channel] - highest)
+                stray = max(stray, min(colour * gain, CLIPPED) - table[row, column, 5 + channel])
+            through = table[row, column, 0] * (1 / z - limits[2]) > limits[0]
+            if stray > limits[1]:
+                votes[point, 2 if through else 1] += 1
             else:
-                votes[point, 1 if stray > limits[1] else 0] += 1
+                votes[point, 2 if through else 0] += weight if through else 1
     return votes

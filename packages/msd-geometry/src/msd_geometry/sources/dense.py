@@ -12,9 +12,9 @@ from msd_geometry.cameras import Cameras
 from msd_geometry.images import sample_images
 from msd_geometry.progress import progress
 from msd_geometry.sources.completion import Mask, Plane, blank_pixels, sky_pixels, spread_depth
-from msd_geometry.sources.interface import UNCONFIRMED
 from msd_geometry.sources.matching import Array
 from msd_geometry.sources.sweep import describe, sweep_planes
+from msd_geometry.views import UNCONFIRMED
 
 PLANES = 96
 NEIGHBOUR_DEGREES = (4, 4, 1.5, 8, 8, 12)
@@ -102,4 +102,4 @@ def _agree(
     parallax = ((projected - at_infinity)[:, :2].square().sum(1) * agrees).amax(0).sqrt()
     scatter = torch.where(agrees, gap, 0).square().sum(0) / votes.clamp(min=1)
     error = (CONFIRMED_ERRORS[0] ** 2 + scatter + (MATCH_PIXELS / parallax) ** 2).sqrt().clamp(*CONFIRMED_ERRORS)
-    return fused.numpy(), (votes >= (2 if len(others) > 2 else 1)).numpy(), cv2.medianBlur(error.numpy(), 5)
+    return fused.numpy(), (votes >= (2 if len(others) > 2 else 1)).numpy(), np.asarray(cv2.medianBlur(error.numpy(), 5))

@@ -108,7 +108,7 @@ def adjust_cameras(
         slope = (_fit(now, now, lens, matches, inverse_depth + unit).miss - fit.miss) * weight / _STEP
         by_depth = _sparse(slope[..., None], point[:, None], point.max() + 1)
         coupling, stiffness = (by_depth.T @ by_camera).toarray(), np.bincount(point, (slope**2).sum(1)) + 1
-        pull = by_depth.T @ miss / stiffness
+        pull = np.bincount(point, (slope * fit.miss * weight).sum(1)) / stiffness
         step = np.linalg.solve(normal - coupling.T @ (coupling / stiffness[:, None]), gradient - coupling.T @ pull)
         state -= step
         inverse_depth = inverse_depth - (pull - coupling @ step / stiffness)[point] * unit / _STEP

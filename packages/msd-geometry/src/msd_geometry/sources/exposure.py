@@ -1,4 +1,4 @@
-"""Levelling the exposure and white balance of views, so that one surface has one colour in the memory."""
+"""Measuring each view's exposure and white balance, so that views can be compared and blended without seams."""
 
 from dataclasses import replace
 
@@ -11,11 +11,10 @@ from msd_geometry.views import Views
 
 PIXELS = 4000
 FEWEST_SHARED = 100
-LARGEST_GAIN = 2.0
 
 
-def level_exposure(views: Views, reference: int) -> Views:
-    """Give each view the gains that best match it, through the views it overlaps, to the reference view."""
+def measure_exposure(views: Views) -> Views:
+    """From the colours of the surfaces that pairs of views share."""
     count, size = len(views.cameras), limited_size(views.cameras.size, PIXELS)
     cameras, images = views.cameras.resized(size), resize_images(views.images, size)
     depth = F.interpolate(views.depth[:, None], size, mode="nearest-exact")
@@ -29,10 +28,8 @@ def level_exposure(views: Views, reference: int) -> Views:
         each = torch.where(shared[:, None], colour / images[view], torch.nan).flatten(2)
         ratios[view] = each.nanmedian(2).values.log().nan_to_num()
         weights[view] = (shared.sum((1, 2)) - FEWEST_SHARED).clamp(min=0) / PIXELS
-    # Least squares on gain[i] - gain[j] = ratio[i, j]. A view that overlaps none keeps its own exposure.
-    links, pulls = weights + weights.T, weights[..., None] * ratios
-    anchors = torch.full((count,), 1e-4)
-    anchors[reference] = 1e4
-    gains = torch.linalg.solve((links.sum(1) + anchors).double().diag() - links, (pulls.sum(1) - pulls.sum(0)).double())
-    gains = gains.float().exp().clamp(1 / LARGEST_GAIN, LARGEST_GAIN)
-    return replace(views, images=(views.images * gains[..., None, None]).clamp_(0, 1))
+    # Least squares on exposure[j] - exposure[i] = ratio[i, j], with a slight pull to 0 for views that overlap none.
+    links, pulls = (weights + weights.T).double(), (weights[..., None] * ratios).double()
+    return replace(
+        views, exposure=torch.linalg.solve((links.sum(1) + 1e-3).diag() - links, pulls.sum(0) - pulls.sum(1))
+    )

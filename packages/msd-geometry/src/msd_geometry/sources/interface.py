@@ -13,8 +13,6 @@ from msd_geometry.sources.matching import Matches, gray_bytes, match_views
 from msd_geometry.views import Views
 
 FEATURE_PIXELS = 480 * 640
-UNCONFIRMED = 0.56
-"""The confidence of a depth that nothing confirms: just trusted from near its own view, unless other views dispute it."""
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,7 @@ def _mutual_matches(first: Tensor, second: Tensor) -> Indices:
     mutual = best == similarity.max(0)[nearest]
     similarity[rows, nearest] = 0
     distinct = 1 - best < RATIO**2 * (1 - similarity.max(1))
-    return np.stack([rows, nearest], 1)[mutual & distinct]
+    return np.asarray(np.stack([rows, nearest], 1)[mutual & distinct])
 
 
 def _rigid(first: Array, second: Array) -> NDArray[np.bool_]:

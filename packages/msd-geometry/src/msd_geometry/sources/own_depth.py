@@ -1,9 +1,13 @@
 """The source that trusts the capture: a depth sensor's maps, or any that came with it."""
 
+import torch
+
 from msd_geometry.cameras import Size
 from msd_geometry.contracts import InputError
 from msd_geometry.sources.interface import Observation, Placement
 from msd_geometry.views import Views
+
+SENSOR_ERROR = 0.01
 
 
 class OwnDepth:
@@ -17,4 +21,6 @@ class OwnDepth:
         depth = capture.depth(frames, size)
         if not depth.any():
             raise InputError(f"{capture.name}: every depth of the observed frames is 0; try --geometry stereo")
-        return Views(observation.cameras(size), capture.images(frames, size), depth)
+        return Views(
+            observation.cameras(size), capture.images(frames, size), depth, None, torch.full_like(depth, SENSOR_ERROR)
+        )

@@ -27,10 +27,8 @@ _INVERTED = "the poses are inverted (camera-from-world for world-from-camera, or
 _CAUSES: list[tuple[str, Callable[[Poses], Poses]]] = [
     (_AXES, lambda poses: poses * FLIP_Y_AND_Z),
     (_INVERTED, torch.inverse),
-    # A file with OpenGL axes was flipped on reading, so inverting it takes a flip on either side.
-    (_INVERTED, lambda poses: torch.inverse(poses * FLIP_Y_AND_Z) * FLIP_Y_AND_Z),
-    (f"{_INVERTED} and {_AXES}", lambda poses: torch.inverse(poses * FLIP_Y_AND_Z)),
-    (f"{_INVERTED} and {_AXES}", lambda poses: torch.inverse(poses) * FLIP_Y_AND_Z),
+    # Which of these two undoes an inversion depends on the file's axes.
+    (_INVERTED, lambda poses: torch.inverse(poses) * FLIP_Y_AND_Z),
     ("the rotations are transposed", lambda poses: make_poses(poses[:, :3, :3].mT, poses[:, :3, 3])),
     ("the translations have the wrong sign", lambda poses: make_poses(poses[:, :3, :3], -poses[:, :3, 3])),
     ("the images are upside down for their poses", lambda poses: poses * _UPSIDE_DOWN),

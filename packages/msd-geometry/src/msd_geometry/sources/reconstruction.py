@@ -11,7 +11,7 @@ from msd_geometry.captures import Capture
 from msd_geometry.contracts import InputError
 from msd_geometry.poses import interpolate_poses, umeyama
 from msd_geometry.sources.cross_check import cross_check
-from msd_geometry.sources.exposure import level_exposure
+from msd_geometry.sources.exposure import measure_exposure
 from msd_geometry.sources.interface import FEATURE_PIXELS, GeometrySource, Observation
 from msd_geometry.sources.own_depth import OwnDepth
 from msd_geometry.sources.pose_check import check_poses
@@ -73,12 +73,12 @@ def reconstruct(
     if not usable.all():
         views = replace(views, confidence=usable * (1.0 if views.confidence is None else views.confidence))
     views = replace(views, cameras=views.cameras.relative_to(capture.cameras(observed, size)))
-    views = cross_check(level_exposure(views, frames.index(observed[-1])))
+    views = cross_check(measure_exposure(views))
     return Reconstruction(capture, frames, list(observed), views, poses_from, unit)
 
 
 def follow(reconstruction: Reconstruction, source: GeometrySource, later: Sequence[int]) -> Capture:
-    """The capture with cameras for `later` frames too. They are solved for apart, so they change nothing that was seen."""
+    """The capture with cameras for `later` frames too. They are solved for apart, and change nothing seen."""
     capture, observed = reconstruction.capture, reconstruction.observed
     if reconstruction.unit is None:
         return capture

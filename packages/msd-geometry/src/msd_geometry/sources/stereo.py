@@ -8,14 +8,14 @@ from torch import Tensor
 
 from msd_geometry.cameras import Cameras, Size, limited_size
 from msd_geometry.contracts import InputError
-from msd_geometry.poses import umeyama
+from msd_geometry.poses import make_poses
 from msd_geometry.sources.completion import enlarge_planes
 from msd_geometry.sources.dense import dense_depth
 from msd_geometry.sources.epipolar import adjust_cameras, fit_matches
-from msd_geometry.sources.interface import UNCONFIRMED, Observation, Placement
+from msd_geometry.sources.interface import Observation, Placement
 from msd_geometry.sources.matching import Array, Correspondences
 from msd_geometry.sources.panorama import solve_panorama
-from msd_geometry.views import Views
+from msd_geometry.views import UNCONFIRMED, Views
 
 STEREO_PIXELS = 110_000
 PAN_PIXELS, ROUGH_PAN_PIXELS = 0.6, 4.0
@@ -61,9 +61,7 @@ class Stereo:
         if sparse is None:
             return _on_a_sphere(given.resized(size), images)
         if np.median(fit_matches(cameras, observation.matches.flat).error) > LOOSE_POSES:
-            slack = POSE_SLACK, POSE_SLACK / float(np.median(np.concatenate(sparse))), 0
-            poses = adjust_cameras(cameras, observation.matches.flat, slack).world_from_camera
-            cameras = replace(cameras, world_from_camera=umeyama(poses, cameras.world_from_camera)(poses))
+            cameras = _tightened(cameras, observation.matches.flat, 1 / float(np.median(np.concatenate(sparse))))
             sparse = _sparse_depths(cameras, observation.matches.flat) or sparse
         small = limited_size(capture.size, STEREO_PIXELS)
         planes = dense_depth(cameras.resized(small), capture.images(frames, small), sparse)
@@ -81,6 +79,20 @@ def _on_a_sphere(cameras: Cameras, images: Tensor) -> Views:
     radius = max(1.0, 100 * float((cameras.centres - cameras.centres[0]).norm(dim=1).max()))
     depth = radius / cameras.local_rays(images.device).norm(dim=1)
     return Views(cameras, images, depth, torch.full_like(depth, UNCONFIRMED))
+
+
+def _tightened(given: Cameras, matches: Correspondences, depth: float) -> Cameras:
+    """Bundle-adjusted cameras, at the scale where they find the depths that the given ones do on the whole."""
+    adjusted = adjust_cameras(given, matches, (POSE_SLACK, POSE_SLACK * depth, 0))
+    before, after = fit_matches(given, matches), fit_matches(adjusted, matches)
+    parallax = np.minimum(*(fit.inverse_depth * fit.sensitivity for fit in (before, after)))
+    wide = parallax > max(1, float(np.median(parallax)))
+    if wide.sum() < FEWEST_POINTS:
+        return given
+    scale = float(np.median(after.inverse_depth[wide] / before.inverse_depth[wide]))
+    return replace(
+        adjusted, world_from_camera=make_poses(adjusted.world_from_camera[:, :3, :3], scale * adjusted.centres)
+    )
 
 
 def _sparse_depths(cameras: Cameras, matches: Correspondences) -> list[Array] | None:

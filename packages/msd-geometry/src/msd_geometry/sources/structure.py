@@ -15,10 +15,10 @@ from msd_geometry.poses import make_poses
 from msd_geometry.sources.interface import Observation, Placement
 from msd_geometry.sources.placing import lens_groups, placed_frame
 
-FIRST_PAIR_DEGREES = (8.0, 2.0)
+FIRST_PAIR_DEGREES = (3.0, 1.0)
 """The parallax asked of the first two views, tried in turn."""
-DISTORTION_GAIN = 0.9
-"""Distortion is believed if it cuts the reprojection error to this share."""
+LENS_GAIN = 0.93
+"""A focal length or distortion replaces the first guess if it cuts the reprojection error to this share."""
 
 
 def solve_structure(observation: Observation) -> Placement | None:
@@ -32,10 +32,14 @@ def solve_structure(observation: Observation) -> Placement | None:
     with TemporaryDirectory() as folder, tqdm(desc="poses", total=count, unit="view", delay=1.5) as bar:
         database = Path(folder, "matches.db")
         _write_database(database, observation)
+
+        def advance() -> None:
+            bar.update()
+
         for degrees in FIRST_PAIR_DEGREES:
-            options = _options(degrees, count, free_lens)
+            options = _options(degrees, count)
             bar.n = 0
-            found = pycolmap.incremental_mapping(database, folder, folder, options, next_image_callback=bar.update)
+            found = pycolmap.incremental_mapping(database, folder, folder, options, next_image_callback=advance)
             models += found.values()
             if any(model.num_reg_images() >= 0.9 * count for model in models):
                 break
@@ -43,7 +47,7 @@ def solve_structure(observation: Observation) -> Placement | None:
         return None
     model = max(models, key=lambda model: model.num_reg_images())
     if free_lens:
-        model = _with_distortion_if_real(model)
+        model = _lens_if_real(_lens_if_real(model, distortion=False), distortion=True)
     return _placement(observation, model)
 
 
@@ -69,11 +73,11 @@ def _write_database(path: Path, observation: Observation) -> None:
             database.write_two_view_geometry(first + 1, second + 1, geometry)
 
 
-def _options(degrees: float, count: int, free_lens: bool) -> pycolmap.IncrementalPipelineOptions:
+def _options(degrees: float, count: int) -> pycolmap.IncrementalPipelineOptions:
     # One thread and one seed, so that `preview` and `sample` find the same cameras.
     options = pycolmap.IncrementalPipelineOptions(num_threads=1, random_seed=0, extract_colors=False)
     options.min_model_size, options.max_num_models, options.init_num_trials = 2, 3, 30
-    options.ba_refine_focal_length, options.ba_refine_extra_params = free_lens, False
+    options.ba_refine_focal_length, options.ba_refine_extra_params = False, False
     options.ba_global_frames_ratio = options.ba_global_points_ratio = 1.4
     options.ba_global_max_refinements, options.ba_global_max_num_iterations = 2, 30
     options.ba_local_max_refinements, options.ba_local_max_num_iterations = 1, 10
@@ -81,30 +85,37 @@ def _options(degrees: float, count: int, free_lens: bool) -> pycolmap.Incrementa
     mapper, triangulation = options.mapper, options.triangulation
     # COLMAP's defaults refuse a walk straight ahead, and throw away a video's distant points.
     mapper.init_min_tri_angle, mapper.init_max_forward_motion, mapper.init_min_num_inliers = degrees, 1.0, 60
+    # At the default of 4 px, a wrong turn between the first two views of a slow walk passes for parallax.
+    mapper.init_max_error = 0.8
     mapper.filter_min_tri_angle = triangulation.min_angle = degrees / 16
     mapper.filter_max_reproj_error, mapper.abs_pose_max_error, mapper.abs_pose_min_num_inliers = 2.5, 6.0, 20
-    mapper.abs_pose_refine_focal_length, mapper.abs_pose_refine_extra_params = free_lens, False
+    mapper.abs_pose_refine_focal_length, mapper.abs_pose_refine_extra_params = False, False
     triangulation.ignore_two_view_tracks = count > 8
     return options
 
 
-def _with_distortion_if_real(model: pycolmap.Reconstruction) -> pycolmap.Reconstruction:
-    bent, options = pycolmap.Reconstruction(model), pycolmap.BundleAdjustmentOptions(print_summary=False)
-    options.ceres.solver_options.num_threads, options.ceres.solver_options.max_num_iterations = 1, 25
+def _lens_if_real(model: pycolmap.Reconstruction, distortion: bool) -> pycolmap.Reconstruction:
+    """A short or straight walk says little of its lens, and left free the focal length runs away."""
+    bent = pycolmap.Reconstruction(model)
+    options = pycolmap.BundleAdjustmentOptions(print_summary=False, refine_extra_params=distortion)
+    options.ceres.solver_options.num_threads, options.ceres.solver_options.max_num_iterations = 1, 40
     options.ceres.solver_options.function_tolerance = 1e-4
-    pycolmap.logging.minloglevel = int(pycolmap.logging.FATAL)
-    pycolmap.bundle_adjustment(bent, options)
+    config = pycolmap.BundleAdjustmentConfig()
+    for image in bent.reg_image_ids():
+        config.add_image(image)
+    config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
+    pycolmap.create_default_bundle_adjuster(options, config, bent).solve()
     errors = []
     for each in (model, bent):
         each.update_point_3d_errors()
         errors.append(each.compute_mean_reprojection_error())
-    return bent if errors[1] < DISTORTION_GAIN * errors[0] else model
+    return bent if errors[1] < LENS_GAIN * errors[0] else model
 
 
 def _placement(observation: Observation, model: pycolmap.Reconstruction) -> Placement | None:
     frames, depths = {}, {}
     for image in map(model.image, model.reg_image_ids()):
-        matrix, (focal, cx, cy, k1) = image.cam_from_world().matrix(), image.camera.params.tolist()
+        matrix, (focal, cx, cy, k1) = image.cam_from_world().matrix(), model.camera(image.camera_id).params.tolist()
         points = [model.point3D(point.point3D_id).xyz for point in image.get_observation_points2D()]
         if len(points) >= 10 and 0.15 < focal / max(observation.feature_size) < 20:
             frame = observation.frames[image.image_id - 1]

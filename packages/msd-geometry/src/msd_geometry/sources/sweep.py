@@ -59,7 +59,7 @@ def _compare(reference: Bytes, other: Bytes, homography: NDArray[np.float64], co
     difference = np.minimum(cv2.transform(cv2.absdiff(warped, reference), _CHANNEL_WEIGHTS), WORST_COST)
     cv2.blur(difference, (WINDOW, WINDOW), cost)
     outside = cv2.dilate(cv2.inRange(cv2.extractChannel(warped, 1), 0, 8), np.ones((5, 5), np.uint8))
-    cost |= outside
+    cv2.bitwise_or(cost, outside, cost)
 
 
 @njit(cache=True, nogil=True)

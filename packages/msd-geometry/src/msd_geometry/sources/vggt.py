@@ -17,9 +17,9 @@ from msd_geometry.captures import Lens
 from msd_geometry.contracts import InputError
 from msd_geometry.poses import make_poses, nearest_rotation, umeyama
 from msd_geometry.sources.completion import enlarge_planes
-from msd_geometry.sources.interface import UNCONFIRMED, Observation, Placement
+from msd_geometry.sources.interface import Observation, Placement
 from msd_geometry.sources.placing import placed_frame
-from msd_geometry.views import Views, scene_depth
+from msd_geometry.views import UNCONFIRMED, Views, scene_depth
 
 INSTALL = "pip install --no-deps git+https://github.com/facebookresearch/vggt.git"
 WEIGHTS, WEIGHTS_VARIABLE = "facebook/VGGT-1B", "MSD_VGGT_WEIGHTS"

@@ -6,6 +6,7 @@ import torch
 
 from msd_geometry import Views
 from msd_geometry.images import blur_images, sample_images
+from msd_geometry.views import UNCONFIRMED
 from msd_train.scenes.dice import Dice
 from msd_train.scenes.raycast import SKY_DEPTH
 
@@ -45,4 +46,7 @@ def damage_views(views: Views, seed: str) -> Views:
     twist[:, :3, 3] = 0.002 * drift[:, 3:6]
     cameras = replace(views.cameras, world_from_camera=views.cameras.world_from_camera @ twist.matrix_exp())
     gain = (0.03 * drift[:, 6:7] + 0.006 * drift[:, 6:]).exp().to(device)
-    return Views(cameras, (views.images * gain[..., None, None]).clamp(0, 1), depth)
+    # Stereo leaves much of a picture unconfirmed, though most of that is right.
+    unconfirmed = dice.chance(0.4) & (dice.smooth_noise(count, size, dice.randint(4, 30)) > dice.uniform(-0.7, 1))
+    confidence = torch.where(unconfirmed, UNCONFIRMED, 1.0).to(device)
+    return Views(cameras, (views.images * gain[..., None, None]).clamp(0, 1), depth, confidence)

@@ -1,0 +1,169 @@
+"""Photos and videos as people have them."""
+
+import av
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageCms, ImageOps
+
+from msd_geometry import InputError
+from msd_geometry.captures import open_capture
+from oracles import cameras, psnr, ray_cast, sweep, to_bytes, write_photos, write_video
+
+SIZE = (96, 128)
+VIEWS = ray_cast(cameras(sweep(14), SIZE))
+PICTURES = [to_bytes(image) for image in VIEWS.images]
+
+
+def everything(path):
+    capture = open_capture(path)
+    return capture.images(range(len(capture)), capture.size)
+
+
+def test_photos_come_in_natural_order_past_stray_files(tmp_path):
+    folder = write_photos(tmp_path / "été 2026", VIEWS)
+    (folder / "3.png").rename(folder / "3.PNG")
+    for name in ("notes.txt", "Thumbs.db", ".DS_Store", "._1.png", "1.MOV"):
+        (folder / name).write_bytes(b"\0\1 stray")
+    (folder / "edits.png").mkdir()
+    assert psnr(everything(folder), VIEWS.images) > 55
+
+
+@pytest.mark.parametrize("suffix", [".JPG", ".heic", ".tif", ".webp", ".png"])
+@pytest.mark.parametrize("orientation", [1, 2, 3, 6, 8])
+def test_exif_orientation_is_applied_once(tmp_path, suffix, orientation):
+    stored = {2: Image.FLIP_LEFT_RIGHT, 3: Image.ROTATE_180, 6: Image.ROTATE_90, 8: Image.ROTATE_270}
+    image, exif = Image.fromarray(PICTURES[0]), Image.Exif()
+    exif[0x0112] = orientation
+    image = image.transpose(stored[orientation]) if orientation > 1 else image
+    image.save(tmp_path / f"photo{suffix}", exif=exif.tobytes(), **({} if suffix == ".tif" else {"quality": 95}))
+    assert psnr(everything(tmp_path), VIEWS.images[:1]) > 27
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "P", "CMYK", "L", "LA", "I;16"])
+def test_every_kind_of_pixel_gives_its_colour(tmp_path, mode):
+    image = Image.fromarray(PICTURES[0])
+    expected = ImageOps.grayscale(image) if mode in ("L", "LA", "I;16") else image
+    expected = image.quantize().convert("RGB") if mode == "P" else expected
+    deep = Image.fromarray(np.asarray(ImageOps.grayscale(image)).astype(np.uint16) * 257)
+    {"I;16": deep, "P": image.quantize()}.get(mode, image.convert(mode.replace("I;16", "L"))).save(tmp_path / "a.tif")
+    assert np.abs(to_bytes(everything(tmp_path)[0]) - np.atleast_3d(expected).astype(int)).mean() < 3
+
+
+def test_what_is_transparent_is_white_and_a_colour_profile_is_read(tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.new("RGBA", (32, 32), (200, 0, 0, 0)).save(tmp_path / "0.png")
+    Image.new("RGB", (32, 32), (200, 0, 0)).save(
+        tmp_path / "1.png",
+        icc_profile=profile.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ"),
+    )
+    assert [to_bytes(image)[0, 0].tolist() for image in everything(tmp_path)] == [
+        [255] * 3,
+        pytest.approx([0, 0, 200], abs=2),
+    ]
+
+
+def test_the_focal_length_in_exif_is_the_first_guess(tmp_path):
+    exif = Image.Exif()
+    exif.get_ifd(0x8769)[0xA405] = 24
+    Image.new("RGB", (360, 240)).save(tmp_path / "a.jpg", exif=exif)
+    assert open_capture(tmp_path).frames[0].lens.fx == pytest.approx(240)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixel_format"),
+    [
+        ("my clip é.MP4", "libx264", "yuv420p"),
+        ("a.mov", "libx265", "yuv420p10le"),
+        ("a.mkv", "libx264", "yuv420p"),
+        ("a.webm", "libvpx-vp9", "yuv420p"),
+        ("a.avi", "libx264", "yuv420p"),
+        ("a.avi", "mpeg4", "yuv420p"),
+        ("a.ts", "libx264", "yuv420p"),
+    ],
+)
+def test_any_frame_of_a_video_can_be_read_in_any_order(tmp_path, name, codec, pixel_format):
+    capture = open_capture(write_video(tmp_path / name, PICTURES, codec, pixel_format=pixel_format))
+    assert len(capture) == 14
+    for frame in (13, 0, 7, 6, 6, 5, 12, 1, 2):
+        errors = (capture.images([frame], SIZE) - VIEWS.images).square().mean((1, 2, 3))
+        assert errors.argmin() == frame and errors.min() < 5e-3
+
+
+@pytest.mark.parametrize("degrees", [90, 180, -90])
+def test_a_videos_rotation_is_applied(tmp_path, degrees):
+    # The tag says how far a player must turn the picture anticlockwise.
+    stored = [np.rot90(picture, -degrees // 90) for picture in PICTURES]
+    assert psnr(everything(write_video(tmp_path / "a.mp4", stored, rotation=degrees)), VIEWS.images) > 28
+
+
+def test_a_header_that_miscounts_its_frames_is_not_believed(tmp_path):
+    path = write_video(tmp_path / "a.avi", PICTURES, "mpeg4")
+    content = bytearray(path.read_bytes())
+    for field in (content.index(b"avih") + 24, content.index(b"strh") + 40):
+        content[field : field + 4] = (900).to_bytes(4, "little")
+    path.write_bytes(content)
+    with av.open(path) as container:
+        assert container.streams.video[0].frames == 900
+    assert len(everything(path)) == 14
+
+
+def hlg(nits):
+    scene = nits / 1000 * ((nits / 1000) @ [0.2627, 0.678, 0.0593])[..., None] ** (1 / 1.2 - 1)
+    return np.where(scene < 1 / 12, np.sqrt(3 * scene), 0.17883277 * np.log(abs(12 * scene - 0.28466892)) + 0.55991073)
+
+
+def pq(nits):
+    power = (nits / 1e4) ** (2610 / 16384)
+    return ((3424 / 4096 + 2413 / 128 * power) / (1 + 2392 / 128 * power)) ** (2523 / 32)
+
+
+@pytest.mark.parametrize(("curve", "tag"), [(hlg, 18), (pq, 16)])
+def test_hdr_video_keeps_its_colours_and_its_highlights(tmp_path, curve, tag):
+    wide = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.088, 0.8956]])
+    nits = 203 * (PICTURES[0] / 255) ** 2.4 @ wide.T
+    nits[:8, :64], nits[:8, 64:] = 250, 900
+    with av.open(tmp_path / "a.mov", "w") as container:
+        stream = container.add_stream("libx265", 30, {"crf": "4", "x265-params": "log-level=none"})
+        (stream.height, stream.width), stream.pix_fmt, codec = SIZE, "yuv420p10le", stream.codec_context
+        codec.colorspace, codec.color_primaries, codec.color_trc, codec.color_range = 9, 9, tag, 1
+        frame = av.VideoFrame.from_ndarray((curve(nits) * 65535).round().astype(np.uint16), "rgb48le")
+        container.mux(stream.encode(frame.reformat(format="yuv420p10le", dst_colorspace=9, dst_color_range=1)))
+        container.mux(stream.encode())
+    image = everything(tmp_path / "a.mov")
+    assert (image - VIEWS.images[:1])[..., 10:, :].abs().median() < 0.01
+    assert 0.9 < image[0, 1, 3, 30] < image[0, 1, 3, 100] - 0.02
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda content: b"", "empty"),
+        (lambda content: content[: len(content) * 3 // 4], "truncated"),
+        (lambda content: content[:200], "cannot be read as a video"),
+        (lambda content: b"ffconcat version 1.0\nfile good.mp4\n", "cannot be read as a video"),
+    ],
+)
+def test_a_bad_video_is_named_with_its_cause(tmp_path, damage, message):
+    (tmp_path / "a.mp4").write_bytes(damage(write_video(tmp_path / "good.mp4", PICTURES).read_bytes()))
+    with pytest.raises(InputError, match=rf"a\.mp4.*{message}"):
+        everything(tmp_path / "a.mp4")
+
+
+def test_a_folder_must_hold_one_capture(tmp_path):
+    with pytest.raises(InputError, match="holds no photos"):
+        open_capture(tmp_path)
+    write_video(tmp_path / "a.mp4", PICTURES)
+    assert torch.equal(everything(tmp_path), everything(tmp_path / "a.mp4"))
+    write_video(tmp_path / "b.mp4", PICTURES)
+    with pytest.raises(InputError, match="several videos"):
+        open_capture(tmp_path)
+
+
+def test_limits_are_enforced_before_any_pixel_is_decoded(tmp_path, monkeypatch):
+    Image.new("1", (9000, 8000)).save(tmp_path / "huge.png")
+    with pytest.raises(InputError, match=r"huge\.png.*64 megapixels"):
+        open_capture(tmp_path)
+    monkeypatch.setattr("msd_geometry.captures.capture.MOST_FRAMES", 10)
+    with pytest.raises(InputError, match="limit of 10 frames"):
+        open_capture(write_video(tmp_path / "a.mp4", PICTURES))
