@@ -89,7 +89,7 @@ def test_preview_shows_the_warp_that_sample_uses(capture, tiny_checkpoint, tmp_p
         (["--observe", "14"], "no frame follows"),
         (["--from", "14"], "frames 0 to 13"),
         (["--frames", "3"], "leaves none to make"),
-        (["--frames", "100000"], "161"),
+        (["--frames", "2000000"], "1000000"),
         (["--size", "47x64"], "even"),
         (["--size", "big"], "480x832"),
         (["--device", "tpu"], "this machine has cpu"),

@@ -7,8 +7,8 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from msd_geometry import InputError
-from msd_geometry.captures import Capture, Frame, cameras_to_json
-from msd_geometry.paths import PRESETS, open_route, plan_path, survey
+from msd_geometry.captures import cameras_to_json
+from msd_geometry.paths import PRESETS, Request, open_route, plan_path, survey
 from oracles import cameras, pose, realestate_text, room, tum_text, walk
 
 SIZE = (72, 96)
@@ -28,8 +28,7 @@ def plan(path, poses=AT_ORIGIN, frames=40, world=None, scale=1, applied=None, **
     moved = world @ np.stack(poses)
     moved[:, :3, 3] *= scale
     views = replace(views, cameras=cameras(moved, SIZE), depth=views.depth * scale)
-    capture = Capture("room", [Frame("", SIZE, None, None, each) for each in torch.tensor(moved)], (), applied)
-    planned = plan_path(open_route(path), survey(views, views.cameras), capture, frames, 16, **options)
+    planned = plan_path(open_route(path), survey(views, views.cameras), Request(frames, **options), None, applied)
     result = planned.cameras.world_from_camera.numpy().copy()
     result[:, :3, 3] /= scale
     return np.linalg.inv(world) @ result, planned

@@ -65,7 +65,7 @@ def test_unposed_photos_get_the_true_cameras_up_to_a_similarity(tmp_path, poses)
     truth = room(cameras(poses, (216, 288)))
     found = solve(write_photos(tmp_path, truth))
     solved, true = found.views.cameras.world_from_camera, truth.cameras.world_from_camera
-    assert found.poses_from == "pycolmap" and (umeyama(solved, true)(solved) - true).abs().max() < 0.03
+    assert found.located.method == "pycolmap" and (umeyama(solved, true)(solved) - true).abs().max() < 0.03
     assert depth_error(found.views, room(cameras(poses, SIZE)), free_scale=True).median() < 0.04
 
 
@@ -77,7 +77,7 @@ def test_photos_of_mixed_sizes_are_placed_and_a_stray_one_is_left_out(tmp_path):
     Image.open(tmp_path / "1.png").resize((400, 300)).save(tmp_path / "1.png")
     Image.new("RGB", (50, 50), "red").save(tmp_path / "cover.jpg")
     found = solve(tmp_path)
-    assert found.observed == list(range(7))
+    assert found.located.observed == list(range(7))
     others = build_memory(found.views[[0, 1, 2, 4, 5, 6]])
     assert psnr(splat(others, found.views.cameras[[3]]).colour, found.views.images[[3]]) > 24
 
@@ -97,7 +97,7 @@ def test_footage_that_only_turns_still_gives_a_true_warp(tmp_path, posed, step):
 def test_the_cameras_that_follow_unposed_frames_are_found_without_touching_the_memory(tmp_path):
     truth = room(cameras(walk(10), SIZE))
     seen = solve(write_photos(tmp_path, truth), frames=range(6))
-    capture = follow(seen, choose_source("stereo", seen.capture, [], torch.device("cpu")), range(6, 10))
+    capture = follow(seen.located, choose_source("stereo", seen.located.capture, [], torch.device("cpu")), range(6, 10))
     warp = splat(build_memory(seen.views), capture.cameras([0, 9], SIZE).relative_to(capture.cameras([0], SIZE))[1:])
     assert psnr(warp.colour, truth.images[9:], warp.coverage > 0) > 21
     write_photos(tmp_path, replace(truth, images=torch.cat([truth.images[:6], torch.rand(4, 3, *SIZE)])))

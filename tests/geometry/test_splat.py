@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from msd_geometry import Cameras, InputError, Views, build_memory, splat
 from msd_geometry.raster import Preference, rasterise
 from msd_geometry.raster_cpu import rasterise_cpu
+from msd_geometry.splat import pass_through
 from msd_geometry.visibility import measured_points, plain_coverage, true_visibility
 from oracles import PANEL, SKY, cameras, pose, psnr, ray_cast, sweep
 
@@ -72,8 +73,8 @@ def test_the_nearest_view_is_preferred_to_an_average():
 def test_observed_frames_pass_through_unchanged():
     views = ray_cast(cameras(sweep(2)))
     picture = torch.rand(3, 96, 128)
-    warp = splat(build_memory(views[[0]]), views.cameras, {1: picture})
-    assert torch.equal(warp.colour[1], picture) and warp.coverage[1].all() and warp.inverse_depth[1].all()
+    warp = pass_through(splat(build_memory(views[[0]]), views.cameras[[1, 0]]), picture[None])
+    assert torch.equal(warp.colour[0], picture) and warp.coverage[0].all() and warp.inverse_depth[0].all()
 
 
 def test_a_gap_in_a_flat_surface_is_bridged_at_low_confidence_and_one_on_a_silhouette_is_not():

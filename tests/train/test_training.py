@@ -7,7 +7,7 @@ import torch
 from msd_model import CodecConfig, DiTConfig, KeyframeCodec, SamplerSettings, load_codec, load_model
 from msd_train import EXPERIMENTS, Budget, ClipSettings, new_model, train_codec, train_model
 from msd_train.clips import film_clip, scene_seed
-from msd_train.held_out import average, score_held_out
+from msd_train.held_out import average, mean_of, score_held_out
 from msd_train.loop import optimise
 from msd_train.objective import anchored_loss, draw_calendar, encode_clip
 from oracles import psnr
@@ -77,6 +77,8 @@ def test_a_non_finite_loss_stops_the_run_before_it_is_saved():
 
 def test_the_shipped_model_beats_its_zeroed_network_on_held_out_scenes():
     scenes = score_held_out(load_model(), 16, SamplerSettings(steps=8), ClipSettings(frames=33))
-    scores = average([scene["true_visibility"] for scene in scenes]).methods
+    scores = average([scene.pictures["true_visibility"] for scene in scenes]).methods
     assert scores["output"].seen_psnr > scores["zeroed_dit"].seen_psnr
     assert scores["output"].hole_error < scores["zeroed_dit"].hole_error
+    depth = {name: mean_of([scene.depth_errors[name] for scene in scenes]) for name in scenes[0].depth_errors}
+    assert depth["written_back"] < min(depth["smooth_extension"], depth["constant_shell"])

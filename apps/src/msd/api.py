@@ -1,25 +1,32 @@
 """The main job: a capture and a camera path in, a folder with a video out."""
 
+from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 
 from tqdm import tqdm
 
-from msd.filming import Imagined, film, imagine
+from msd.filming import Take
+from msd.footage import FootageWriter, frame_name
 from msd.judging import Judge
-from msd.outputs import REPORT, FootageWriter, check_destination, frame_name, staged_folder
+from msd.outputs import REPORT, TRANSFORMS, WORLD, check_destination, staged_folder
 from msd.report import Report
+from msd.resuming import PROGRESS, Tally, fingerprint, load_progress, save_progress
 from msd.runtime import Stopwatch, choose_device, describe_device, open_model, say
 from msd.settings import SampleOptions, ShotOptions
 from msd.shot import plan_shot
-from msd_geometry import build_memory
-from msd_geometry.captures import Capture, cameras_to_json, open_capture
-from msd_schedule import CalendarSettings
+from msd_geometry.captures import Capture, cameras_to_json
+from msd_geometry.world_file import save_world
+from msd_train.scores import Scorer
 
 
 def sample(
     capture: str | Path | Capture, path: str | Path, out: str | Path, options: SampleOptions | None = None
 ) -> Report:
-    """Keep filming `capture` along `path`, a preset, a camera file or "capture", and write the result into `out`."""
+    """Keep filming a capture or a saved world along `path`, which is a preset, a camera file or "capture".
+
+    The result goes into `out`. If a run with the same inputs was interrupted there, this goes on from its last window.
+    """
     options = options or SampleOptions()
     return _run(capture, path, Path(out), options, options)
 
@@ -35,71 +42,74 @@ def _run(
     source: str | Path | Capture, path: str | Path, out: Path, options: ShotOptions, sampling: SampleOptions | None
 ) -> Report:
     stopwatch, device = Stopwatch(), choose_device(options.device)
-    check_destination(out, options.save_frames)
+    check_destination(out, options, source, path)
     with stopwatch("loading"):
-        capture = open_capture(source) if isinstance(source, str | Path) else source
         model = None if sampling is None else open_model(sampling, device)
-    for note in capture.notes:
-        say(note)
-    shot = plan_shot(capture, path, options, device, stopwatch)
-    with stopwatch("scoring"):
-        judge = None if shot.true_frames is None else Judge(shot, shot.true_frames)
+    shot = plan_shot(source, path, options, device, stopwatch)
+    take = Take(shot, model, stopwatch, sampling.write_back if sampling else "off")
     observed, size = len(shot.opening), shot.cameras.size
-    written = shot.capture_cameras[observed if options.new_only else 0 :]
+    new = len(shot.cameras) - observed
     settings = options.model_dump(mode="json") | {"size": list(size), "observe": observed}
     if model is not None:
         settings["calendar"] = model.sampler.calendar
     say(f"Model: {model.describe() if model else 'none'}. Device: {describe_device(device)}.")
-    say(f"{observed} observed and {len(shot.cameras) - observed} new frames at {size[0]}x{size[1]}.")
+    say(f"{observed} observed and {new} new frames at {size[0]}x{size[1]}.")
 
-    with staged_folder(out, options.save_frames) as folder:
-        with stopwatch("memory"):
-            memory = build_memory(shot.views)
-        imagined = None if model is None else imagine(shot, memory, model.weights, model.sampler, stopwatch)
-        covered_frames = 0.0
-        with (
-            FootageWriter(folder, len(written), options.fps, options.save_frames) as writer,
-            tqdm(total=len(written), desc="filming", unit="frame") as bar,
-        ):
-            for footage in film(shot, memory, imagined, stopwatch):
-                if footage.first >= observed:
-                    covered_frames += float(footage.coverage.mean((1, 2)).sum())
-                elif options.new_only:
-                    continue
-                with stopwatch("scoring"):
-                    truth = None if judge is None else judge.score(footage)
-                with stopwatch("writing"):
-                    writer.add(footage, truth)
-                bar.update(len(footage.output))
-            writer.write_strip()
-        names = [f"frames/{frame_name(index)}" for index in range(len(written))]
-        (folder / "transforms.json").write_text(cameras_to_json(written, names), "utf-8")
+    with staged_folder(out, options, fingerprint(take, options), PROGRESS) as (scratch, folder):
+        written = range(observed if options.new_only else 0, len(shot.cameras))
+        writer = FootageWriter(scratch, folder, written, options.fps, options.save_frames)
+        tally = _film(take, writer, scratch)
+        with stopwatch("writing"):
+            writer.finish(tally.windows)
+            names = [f"frames/{frame_name(index)}" for index in range(len(written))]
+            (folder / TRANSFORMS).write_text(cameras_to_json(shot.capture_cameras[written], names), "utf-8")
+            if options.save_world:
+                save_world(folder / WORLD, replace(shot.stored, world=take.world))
         report = Report(
-            capture=capture.name,
+            capture=shot.name,
             path=str(path),
             geometry=shot.geometry,
             device=describe_device(device),
             settings=settings,
             frames=len(written),
-            memory_frames=shot.remembered,
-            memory_points=len(memory),
-            seen_share=covered_frames / (len(shot.cameras) - observed),
-            trusted_share=None if imagined is None else _trusted_share(imagined, observed),
-            first_trusted_share=None if imagined is None else _first_trusted_share(imagined, observed),
+            windows=tally.windows,
+            memory_frames=shot.stored.frames,
+            memory_points=len(take.world.observed),
+            imagined_points=0 if take.world.imagined is None else len(take.world.imagined),
+            seen_share=tally.seen_frames / new,
+            trusted_share=None if model is None else tally.trusted_frames / new,
+            first_trusted_share=tally.first_trusted_share,
             seconds=stopwatch.seconds(),
-            scores=None if judge is None else judge.scorer.results(),
-            msd_outputs=sorted([REPORT, *(entry.name for entry in folder.iterdir())]),
+            scores=Scorer(tally.scores).results() or None,
+            msd_outputs=sorted({REPORT, *(entry.name for entry in folder.iterdir())}),
         )
         (folder / REPORT).write_text(report.model_dump_json(indent=2), "utf-8")
     return report
 
 
-def _trusted_share(imagined: Imagined, observed: int) -> float:
-    new = imagined.evidence.trust[(observed - 1) // imagined.stride + 1 :]
-    return float((new >= CalendarSettings.trust_threshold).float().mean())
-
-
-def _first_trusted_share(imagined: Imagined, observed: int) -> float | None:
-    latent = (observed - 1) // imagined.stride + 1
-    trust = imagined.evidence.trust[latent][imagined.token_coverage[latent] == 1]
-    return float((trust >= CalendarSettings.trust_threshold).float().mean()) if len(trust) else None
+def _film(take: Take, writer: FootageWriter, scratch: Path) -> Tally:
+    tally, shot, stopwatch = load_progress(scratch, take), take.shot, take.stopwatch
+    if tally.windows:
+        say(f"Going on from frame {take.filmed}, where an earlier run stopped.")
+    judge = None if shot.truth is None else Judge(shot, shot.truth, Scorer(tally.scores))
+    with tqdm(total=len(shot.cameras), initial=tally.filmed, desc="filming", unit="frame") as bar:
+        forwards = count(1)
+        take.on_step = lambda: bar.set_postfix_str(f"{next(forwards)} forward passes")
+        while not take.finished:
+            first_new = take.filmed
+            with writer.window(tally.windows):
+                for footage in chain(() if tally.windows else take.opening(), take.next_window()):
+                    if footage.first >= first_new:
+                        tally.seen_frames += float(footage.coverage.mean((1, 2)).sum())
+                    with stopwatch("scoring"):
+                        truth = None if judge is None else judge.score(footage)
+                    with stopwatch("writing"):
+                        writer.add(footage, truth)
+                    bar.update(len(footage.output))
+            if take.trust is not None:
+                tally.trusted_frames += take.trust.new * (take.filmed - first_new)
+                tally.first_trusted_share = tally.first_trusted_share if tally.windows else take.trust.first_covered
+            tally.windows, tally.filmed = tally.windows + 1, take.filmed
+            if not take.finished:
+                save_progress(scratch, take, tally)
+    return tally

@@ -9,7 +9,7 @@ import tyro
 from pydantic import ValidationError
 from tyro.conf import Positional
 
-from msd.settings import ModelOptions, SampleOptions, ShotOptions, TrainingOptions
+from msd.settings import EvalOptions, SampleOptions, ShotOptions, TrainingOptions
 
 if TYPE_CHECKING:
     from msd.report import Report
@@ -37,7 +37,8 @@ class Demo:
 @dataclass(frozen=True, kw_only=True)
 class _Shot:
     capture: Positional[Annotated[Path, tyro.conf.arg(metavar="CAPTURE")]]
-    """A video, a folder of photos, or a nerfstudio, instant-ngp, DL3DV, COLMAP, TUM or RealEstate10K capture."""
+    """A video, a folder of photos, or a nerfstudio, instant-ngp, DL3DV, COLMAP, TUM or RealEstate10K capture;
+    or a saved world."""
     path: str
     """forward, back, truck, rise, pan, tilt, orbit, spiral, look-around, moving_back or multi_visit; a camera or
     keyframe file; or `capture`, to follow the capture's next cameras and score against its frames."""
@@ -118,19 +119,14 @@ class TuneDecoder:
 
 @dataclass(frozen=True)
 class Eval:
-    """Score a model's keyframes on held-out procedural scenes, beside the baselines."""
+    """Score a model on held-out scenes, beside the baselines."""
 
-    options: Annotated[ModelOptions, _FLAT]
-    scenes: int = 16
-    """How many."""
-    out: Path | None = None
-    """A new JSON file for the means and each scene's scores."""
+    options: Annotated[EvalOptions, _FLAT]
 
     def run(self) -> None:
         from msd.evaluation import evaluate
-        from msd.report import score_table
 
-        print(score_table(evaluate(self.options, self.scenes, self.out)))
+        print(evaluate(self.options))
 
 
 def _announce(checkpoint: Path) -> None:

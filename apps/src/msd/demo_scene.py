@@ -1,5 +1,6 @@
-"""The demo's capture: a procedural room that no model was trained on."""
+"""Captures of procedural scenes that no model was trained on, the demo's among them."""
 
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import torch
@@ -15,8 +16,12 @@ LARGEST_SIZE = (1080, 1872)
 
 
 def demo_capture(frames: int) -> Capture:
+    return replace(procedural_capture(DEMO_SCENE, frames, open_air=False), name="a generated room")
+
+
+def procedural_capture(index: int, frames: int, open_air: bool | None = None) -> Capture:
     """Each frame is ray-cast when it is asked for."""
-    scene = make_scene(scene_seed("held-out", 0, DEMO_SCENE), frames, LARGEST_SIZE, torch.device("cpu"), open_air=False)
+    scene = make_scene(scene_seed("held-out", 0, index), frames, LARGEST_SIZE, torch.device("cpu"), open_air)
 
     @lru_cache(36)
     def view(index: int, size: Size) -> Views:
@@ -33,4 +38,4 @@ def demo_capture(frames: int) -> Capture:
         Frame(f"frame {index}", LARGEST_SIZE, partial(image, index), lenses[index], pose, partial(depth, index))
         for index, pose in enumerate(scene.cameras.world_from_camera)
     ]
-    return Capture("a generated room", listed)
+    return Capture(f"held-out scene {index}", listed)

@@ -55,3 +55,11 @@ def restore_detail(frames: Frames, warp: Warp, knownness: Float[Tensor, "frames 
     trust = (knownness[:, None] / CalendarSettings.trust_threshold).clamp(max=1) * nearby / (1 + disagreement)
     restored: Tensor = (frames + trust * detail).clamp(0, 1)
     return restored
+
+
+def keep_imagined(frames: Frames, warp: Warp) -> Frames:
+    """Show imagined places as the world holds them, so that they neither flicker nor drift. Holes bend to meet them."""
+    if not warp.imagined.any():
+        return frames
+    change = (warp.colour - frames) * warp.imagined[:, None]
+    return (frames + fill_holes(change, warp.coverage[:, None], empty=0)).clamp(0, 1)

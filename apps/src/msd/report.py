@@ -26,11 +26,13 @@ class Report(Settings):
     versions: dict[str, str] = Field(default_factory=_versions)
     frames: int
     """How many were written."""
+    windows: int
     memory_frames: list[int]
     """The capture's frames that the memory holds."""
     memory_points: int
+    imagined_points: int
     seen_share: float
-    """Of the new frames' pixels, the share that the memory covers."""
+    """Of the new frames' pixels, the share that the observed memory covers."""
     trusted_share: float | None
     """Of the new frames' tokens, the share in trusted regions."""
     first_trusted_share: float | None
@@ -50,4 +52,12 @@ def score_table(comparisons: dict[str, Comparison]) -> str:
         for method, scores in comparison.methods.items():
             cells = ("-" if value is None else f"{value:.3f}" for _, value in scores)
             lines.append(f"  {method:<26}" + "".join(f"{cell:>16}" for cell in cells))
+    return "\n".join(lines)
+
+
+def figure_table(heading: str, columns: dict[str, dict[str, float | None]]) -> str:
+    lines = [f"{heading:<32}" + "".join(f"{name:>14}" for name in columns)]
+    for row in next(iter(columns.values())):
+        cells = ("-" if column[row] is None else f"{column[row]:.3f}" for column in columns.values())
+        lines.append(f"  {row:<30}" + "".join(f"{cell:>14}" for cell in cells))
     return "\n".join(lines)

@@ -7,8 +7,9 @@ import tyro
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 Size = tuple[int, int]
+WriteBack = Literal["model", "geometry", "off"]
 
-MOST_FRAMES = 161
+MOST_FRAMES = 1_000_000
 MOST_VIEWS = 160
 MOST_OUTPUT_PIXELS = 1080 * 1920
 SHORTEST_SIDE = 32
@@ -45,7 +46,7 @@ class ShotOptions(Options):
     """Of the video. By default 480x832, or 832x480 for a portrait capture."""
     fps: int = Field(16, ge=1, le=240)
     """Frames a second."""
-    observe: int | None = Field(None, ge=1)
+    observe: int | None = Field(None, ge=1, le=MOST_VIEWS)
     """How many consecutive frames of the capture open the video. By default 18, or all of a shorter capture."""
     last_observed: Annotated[int | None, tyro.conf.arg(name="from")] = Field(None, ge=0)
     """The last observed frame, counted from 0. By default the observation is the start of the capture."""
@@ -61,6 +62,8 @@ class ShotOptions(Options):
     """Leave the observed frames out of what is written."""
     save_frames: bool = False
     """Also write frames/, warp/, coverage/ and, if known, truth/ as PNG files."""
+    save_world: bool = False
+    """Also write world.safetensors, which can be filmed again in place of a capture."""
 
     @field_validator("size")
     @classmethod
@@ -87,6 +90,22 @@ class ModelOptions(Options):
 
 class SampleOptions(ShotOptions, ModelOptions):
     """Everything that `msd sample` takes besides the capture, the path and the output folder."""
+
+    write_back: WriteBack = "model"
+    """Where remembered imagination gets its depth: the model, or the geometry source. off forgets after each window."""
+
+
+class EvalOptions(ModelOptions):
+    benchmark: Literal["keyframes", "moving_back", "multi_visit"] = "keyframes"
+    """keyframes scores one window against the truth. The others leave a place and return to it."""
+    scenes: int | None = Field(None, ge=0)
+    """How many held-out procedural scenes. By default 16 for keyframes, and otherwise 4."""
+    captures: tuple[Path, ...] = ()
+    """Real captures to run a revisit benchmark on too."""
+    away: int = Field(400, ge=128, le=100_000)
+    """Frames between visits; at least two windows."""
+    out: Path | None = None
+    """A new JSON file for the means and each scene's scores. A revisit benchmark puts a PNG of the visits beside it."""
 
 
 class TrainingOptions(Options):

@@ -1,125 +1,130 @@
-"""From a capture, a path and options to a shot: what is observed, and the camera of every frame."""
+"""From a capture or a saved world, a path and options to a shot: the world, and the camera of every frame."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from msd.observing import Observed, check_frames, observe, source_size
 from msd.runtime import Stopwatch, say
 from msd.settings import ShotOptions
-from msd_geometry import Cameras, InputError, Size, Views, tensor_record
-from msd_geometry.cameras import covering_size
-from msd_geometry.captures import Capture
+from msd_geometry import Cameras, InputError, Size, World
+from msd_geometry.captures import Capture, open_capture
 from msd_geometry.images import fit_images
-from msd_geometry.paths import Route, open_route, plan_path, survey
-from msd_geometry.sources import Reconstruction, choose_source, follow, reconstruct, select_views
+from msd_geometry.paths import Request, Route, Stage, open_route, plan_path, survey
+from msd_geometry.sources import GeometrySource, follow, source_for_bare_frames
+from msd_geometry.world_file import SUFFIX, StoredWorld, load_world
 
 DEFAULT_SIZE = (480, 832)
-DEFAULT_OBSERVED = 18
-FURTHER_VIEWS = 14
-MOST_MEMORY_POINTS = 40_000_000
 FOLLOW_CAPTURE = "capture"
 
 
-@tensor_record
+@dataclass(frozen=True)
 class Shot:
-    views: Views
-    """What the memory is lifted from, uncropped."""
-    opening: Float[Tensor, "observed 3 height width"]
-    cameras: Cameras
-    """Of every frame. Like those of `views`, relative to the first, which keeps points exact in fp32."""
-    capture_cameras: Cameras
-    """The same cameras in the capture's own world."""
-    capture: Capture
+    name: str
     geometry: str
-    """Where the poses and the depth came from."""
-    remembered: list[int]
-    """The capture's frame for each view."""
-    true_frames: list[int] | None
-    """Where the path follows the capture, its frame for each new one. For scoring only."""
+    stored: StoredWorld
+    opening: Float[Tensor, "observed 3 height width"]
+    capture_cameras: Cameras
+    """Of every frame, in the capture's world."""
+    cameras: Cameras
+    """The same in the axes of `world`, which lies around its origin to keep points exact in fp32."""
+    depth_source: GeometrySource
+    """For imagined frames that come with no depth."""
+    truth: Callable[[range], Float[Tensor, "frames 3 height width"]] | None
+    """Where the path follows the capture, its pictures of our new frames. For scoring only."""
+
+    @property
+    def world(self) -> World:
+        return self.stored.world
+
+    def stage(self) -> Stage:
+        return _stage(self.stored, self.capture_cameras[: len(self.opening)])
 
 
 def plan_shot(
-    capture: Capture, path: str | Path, options: ShotOptions, device: torch.device, stopwatch: Stopwatch
+    source: str | Path | Capture, path: str | Path, options: ShotOptions, device: torch.device, stopwatch: Stopwatch
 ) -> Shot:
-    route = None if path == FOLLOW_CAPTURE else open_route(path)
-    size = options.size or (DEFAULT_SIZE[::-1] if capture.size[0] > capture.size[1] else DEFAULT_SIZE)
-    window, source_size = _observed_frames(capture, options, route is None), _source_size(capture, size)
-    further = _further_count(len(window), source_size, options, route is None)
-    source = choose_source(options.geometry, capture, window, device)
-    with stopwatch("geometry"):
-        seen = reconstruct(capture, source, window, select_views(capture, window, further), source_size)
-    geometry = f"poses from {seen.poses_from}, depth from {source.name}"
-    say(f"Geometry: {geometry}; {len(seen.frames)} views.")
-    if lost := [capture.frames[frame].name for frame in window if frame not in seen.observed]:
-        say(f"No camera was found for {len(lost)} of the observed frames, such as {lost[0]}; they are left out.")
+    route, seen = None if path == FOLLOW_CAPTURE else open_route(path), None
+    if not isinstance(source, Capture) and Path(source).suffix.lower() == SUFFIX:
+        with stopwatch("loading"):
+            name, geometry, stored = str(source), "a saved world", _open_world(Path(source), route, options, device)
+        size, known = _output_size(stored.opening_cameras.size, options), None
+    else:
+        with stopwatch("loading"):
+            capture = source if isinstance(source, Capture) else open_capture(source)
+        for note in capture.notes:
+            say(note)
+        size = _output_size(capture.size, options)
+        seen = observe(capture, size, options, route is None, device, stopwatch)
+        name, geometry, stored, known = capture.name, seen.geometry, seen.stored, seen.located.capture
 
-    capture, count, true_frames = seen.capture, options.frames - len(seen.observed), None
-    opening_cameras = capture.cameras(seen.observed, source_size).fitted(size)
+    shown = slice(-(options.observe or 0), None)
+    cameras, truth = stored.opening_cameras[shown].fitted(size), None
+    opening = fit_images(stored.world.seen.images[stored.opening[shown]].float(), size)
     with stopwatch("path"):
-        if route is None:
-            later = range(window.stop, min(window.stop + count, len(capture)))
-            capture = follow(seen, source, later)
-            true_frames = [frame for frame in later if capture.posed([frame])]
-            future = capture.cameras(true_frames, source_size).fitted(size)
-        else:
-            future = _planned(route, seen, opening_cameras, count, options)
-    cameras, opening = opening_cameras + future, read_frames(capture, seen.observed, size).to(device)
-    views, relative = seen.views.to(device), cameras.relative_to(cameras)
-    return Shot(views, opening, relative, cameras, capture, geometry, seen.frames, true_frames)
+        if route is not None:
+            cameras += _planned(route, stored, known, cameras, options)
+        elif seen is not None:
+            future, truth = _followed(seen, cameras, options.frames)
+            cameras += future
+    depth_source = source_for_bare_frames(seen.source if seen else None, options.geometry, device)
+    return Shot(
+        name, geometry, stored, opening, cameras, cameras.relative_to(stored.opening_cameras), depth_source, truth
+    )
 
 
 def read_frames(capture: Capture, frames: list[int], size: Size) -> Float[Tensor, "frames 3 height width"]:
-    return fit_images(capture.images(frames, _source_size(capture, size)), size)
+    return fit_images(capture.images(frames, source_size(capture, size)), size)
 
 
-def _planned(route: Route, seen: Reconstruction, opening: Cameras, count: int, options: ShotOptions) -> Cameras:
-    stage = survey(seen.views, opening.relative_to(opening)).moved(opening)
-    plan = plan_path(route, stage, seen.capture, count, options.fps, options.amount, options.anchor)
+def _output_size(source: Size, options: ShotOptions) -> Size:
+    return options.size or (DEFAULT_SIZE[::-1] if source[0] > source[1] else DEFAULT_SIZE)
+
+
+def _open_world(path: Path, route: Route | None, options: ShotOptions, device: torch.device) -> StoredWorld:
+    if route is None or options.last_observed is not None or options.memory_views is not None:
+        raise InputError(
+            f"{path}: a saved world has no frames to follow or choose; drop --path capture, --from and --memory-views"
+        )
+    stored = load_world(path, device)
+    count = options.observe or len(stored.opening)
+    if count > len(stored.opening):
+        raise InputError(f"{path}: it has {len(stored.opening)} observed frames, fewer than --observe {count}")
+    check_frames(options, count)
+    say(f"Geometry: a saved world; {len(stored.frames)} observed and {len(stored.world.patches)} imagined views.")
+    return stored
+
+
+def _stage(stored: StoredWorld, opening: Cameras) -> Stage:
+    """In the capture's world. Only what was observed counts, so a preset is the same however much has been imagined."""
+    return survey(stored.world.seen.to(torch.device("cpu")), opening.relative_to(stored.opening_cameras)).moved(opening)
+
+
+def _planned(
+    route: Route, stored: StoredWorld, capture: Capture | None, opening: Cameras, options: ShotOptions
+) -> Cameras:
+    track = stored.opening_cameras.world_from_camera[0] @ stored.world.seen.cameras.world_from_camera
+    if capture is not None:
+        track = torch.stack(
+            [frame.world_from_camera for frame in capture.frames if frame.world_from_camera is not None]
+        )
+    request = Request(options.frames - len(opening), options.fps, options.amount, options.anchor)
+    plan = plan_path(route, _stage(stored, opening), request, track, stored.world_from_original)
     for note in plan.notes:
         say(note)
     return plan.cameras
 
 
-def _source_size(capture: Capture, size: Size) -> Size:
-    """The capture's own size, or less where the output could not show the detail."""
-    return min(capture.size, covering_size(capture.size, size))
+def _followed(seen: Observed, opening: Cameras, length: int) -> tuple[Cameras, Callable[[range], Tensor]]:
+    later = range(seen.next_frame, min(seen.next_frame + length - len(opening), len(seen.located.capture)))
+    capture = follow(seen.located, seen.source, later)
+    frames = [frame for frame in later if capture.posed([frame])]
 
+    def truth(span: range) -> Tensor:
+        return read_frames(capture, [frames[frame - len(opening)] for frame in span], opening.size)
 
-def _observed_frames(capture: Capture, options: ShotOptions, following: bool) -> range:
-    available, last = len(capture), options.last_observed
-    if last is not None and last >= available:
-        raise InputError(f"--from {last}: {capture.name} has frames 0 to {available - 1}")
-    usual = available if last is None else last + 1
-    if following and last is None and available <= DEFAULT_OBSERVED:
-        usual = (available + 1) // 2
-    count = options.observe or min(DEFAULT_OBSERVED, usual)
-    last = count - 1 if last is None else last
-    if count > available:
-        raise InputError(f"{capture.name}: it has {available} frames, fewer than --observe {count}")
-    if last < count - 1:
-        raise InputError(f"--from {last}: with --observe {count}, {capture.name} allows {count - 1} to {available - 1}")
-    if options.frames <= count:
-        raise InputError(f"--frames {options.frames} counts the {count} observed frames, which leaves none to make")
-    if following and last + 1 == available:
-        raise InputError(f"{capture.name}: no frame follows the {count} observed; lower --observe or --from")
-    return range(last + 1 - count, last + 1)
-
-
-def _further_count(observed: int, size: Size, options: ShotOptions, following: bool) -> int:
-    """How many views the memory may take besides the observed ones."""
-    room = MOST_MEMORY_POINTS // (size[0] * size[1])
-    views = options.memory_views or (observed if following else max(observed, min(observed + FURTHER_VIEWS, room)))
-    if views < observed:
-        raise InputError(f"--memory-views {views} counts the {observed} observed frames, so it cannot be less")
-    if following and views > observed:
-        raise InputError("--memory-views cannot be used with --path capture: the memory would hold the future")
-    if following and (options.amount != 1 or options.anchor != "auto"):
-        raise InputError("--amount and --anchor do not apply to --path capture")
-    if views > room:
-        raise InputError(
-            f"{views} views of {size[0]}x{size[1]} pass the memory's limit of "
-            f"{MOST_MEMORY_POINTS:,} points; lower --memory-views, --observe or --size"
-        )
-    return views - observed
+    return capture.cameras(frames, source_size(capture, opening.size)).fitted(opening.size), truth

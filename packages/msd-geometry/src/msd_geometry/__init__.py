@@ -3,8 +3,10 @@
 from msd_geometry.cameras import Cameras, Size
 from msd_geometry.contracts import InputError, Settings, tensor_record
 from msd_geometry.memory import Memory, build_memory
-from msd_geometry.splat import Warp, splat
+from msd_geometry.splat import Warp, overlay, splat
 from msd_geometry.views import Views
+from msd_geometry.world import World
+from msd_geometry.write_back import write_back
 
 __all__ = [
     "Cameras",
@@ -14,7 +16,10 @@ __all__ = [
     "Size",
     "Views",
     "Warp",
+    "World",
     "build_memory",
+    "overlay",
     "splat",
     "tensor_record",
+    "write_back",
 ]

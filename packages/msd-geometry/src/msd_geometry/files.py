@@ -1,7 +1,8 @@
-"""Reading users' files, with every failure turned into a message that names the file."""
+"""Reading users' files, with every failure turned into a message that names the file, and writing files whole."""
 
 import json
 import math
+import os
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -79,3 +80,16 @@ def visible_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
     with blaming(folder):
         files = [path for path in folder.iterdir() if path.suffix.lower() in suffixes and not path.name.startswith(".")]
     return sorted(filter(Path.is_file, files), key=lambda path: (natural_order(path.stem), path.name))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` once it is whole and on the disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

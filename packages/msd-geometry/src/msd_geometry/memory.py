@@ -1,8 +1,11 @@
-"""The memory: points lifted from observed pixels."""
+"""The memory: points lifted from pixels."""
+
+from collections.abc import Sequence
+from itertools import accumulate
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool, Float, Float64, Int32
+from jaxtyping import Float, Float64, Int32
 from torch import Tensor
 
 from msd_geometry.cameras import Cameras
@@ -24,7 +27,6 @@ class Memory:
     """How far the point may lie along its source view's line of sight, as a share of that line."""
     source: Int32[Tensor, "points"]
     """Index into `cameras`."""
-    imagined: Bool[Tensor, "points"]
     cameras: Cameras
     exposure: Float64[Tensor, "views 3"]
     """Of each source view, as in `Views`."""
@@ -34,30 +36,39 @@ class Memory:
     def __len__(self) -> int:
         return len(self.position)
 
+    @staticmethod
+    def join(parts: Sequence["Memory"]) -> "Memory":
+        """In the first part's unit of length."""
+        columns = ("position", "footprint", "colour", "confidence", "depth_error", "exposure")
+        joined = {name: torch.cat([getattr(part, name) for part in parts]) for name in columns}
+        starts = accumulate((len(part.cameras) for part in parts), initial=0)
+        source = torch.cat([part.source + start for part, start in zip(parts, starts, strict=False)])
+        cameras = sum((part.cameras.resized(parts[0].cameras.size) for part in parts[1:]), parts[0].cameras)
+        return Memory(source=source, cameras=cameras, scene_depth=parts[0].scene_depth, **joined)
 
-def build_memory(views: Views, *, imagined: bool = False) -> Memory:
+
+def build_memory(views: Views) -> Memory:
     """Lift every usable pixel of `views`."""
     unit = scene_depth(views.depth)
     columns = [list(column) for column in zip(*(_lift(views[[i]], i) for i in range(len(views.cameras))), strict=True)]
     # Joining one column at a time frees its parts before the next is copied.
     position, footprint, colour, confidence, error, source = (torch.cat(columns.pop(0)) for _ in range(6))
     exposure = torch.zeros(len(views.cameras), 3, dtype=torch.float64) if views.exposure is None else views.exposure
-    marks = torch.full_like(source, imagined, dtype=torch.bool)
-    return Memory(position, footprint, colour, confidence, error, source, marks, views.cameras, exposure, unit)
+    return Memory(position, footprint, colour, confidence, error, source, views.cameras, exposure, unit)
 
 
 def _lift(view: Views, index: int) -> tuple[Tensor, ...]:
     depth, confidence = complete_depth(view.depth)
     if view.confidence is not None:
-        confidence = confidence.minimum(view.confidence)
+        confidence = confidence.minimum(view.confidence.float())
     rays = view.cameras.rays(depth.device)[0]
     axes = view.cameras.world_from_camera[0, :3, :2].to(depth)
     fx, fy = view.cameras.intrinsics[0, :2].tolist()
     steps = _depth_step(depth, fx), _depth_step(depth.mT, fy).mT
     sides = [axes[:, i, None, None] * (depth / focal) + rays * steps[i] for i, focal in enumerate((fx, fy))]
     kept = confidence.flatten().nonzero()[:, 0]
-    error = torch.zeros_like(depth) if view.depth_error is None else view.depth_error
-    planes = view.cameras.unproject(depth)[0], torch.cat(sides), view.images[0], confidence, error
+    error = torch.zeros_like(depth) if view.depth_error is None else view.depth_error.float()
+    planes = view.cameras.unproject(depth)[0], torch.cat(sides), view.images[0].float(), confidence, error
     position, footprint, colour, confidence, error = (plane.flatten(1).T.index_select(0, kept) for plane in planes)
     source = torch.full_like(kept, index, dtype=torch.int32)
     return position, footprint.unflatten(1, (2, 3)), colour, confidence[:, 0], error[:, 0], source

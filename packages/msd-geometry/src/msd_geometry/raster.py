@@ -32,6 +32,8 @@ ERROR_SETBACK = 2.5
 FURTHEST_SETBACK = 1e-3
 SOLID_ERROR = 0.1
 """Past this error, a point that shows nothing hides nothing either."""
+CLIPPING = 0.75
+"""From here to white, a colour takes less and less of its gain: a clipped one would turn gray or tinted."""
 SUMS = 9
 
 
@@ -79,7 +81,9 @@ def rasterise(memory: Memory, preference: Preference, camera: Cameras) -> Float[
     point, pixel, offset = _pixels_within(centre, reach, width, height)
     tent = (1 - offset.abs() / reach[point]).prod(1)
     share = tent * weight[point] * ((depth[point] - surface[pixel]).abs() < DEPTH_TOLERANCE * surface[pixel])
-    colour = memory.colour[close] * preference.gain.to(depth)[source]
+    colour = memory.colour[close]
+    clipped = ((colour.amax(1, keepdim=True) - CLIPPING) / (1 - CLIPPING)).clamp(0, 1)
+    colour = colour * (1 + (preference.gain.to(depth)[source] - 1) * (1 - clipped))
     terms = torch.column_stack([colour, confidence, origin, 1 / depth, torch.ones_like(depth)])
     sums = terms.new_zeros(height * width, SUMS)
     # Unlike index_add_, this adds in a fixed order on a GPU, so a seed gives one video.

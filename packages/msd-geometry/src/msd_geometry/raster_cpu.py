@@ -21,7 +21,7 @@ def rasterise_cpu(memory: Memory, preference: raster.Preference, camera: Cameras
     # numba's disk cache would freeze another module's constants, so they are passed in.
     boxes = [raster.NEAR_PLANE * memory.scene_depth, raster.BOX_MARGIN, raster.LARGEST_BOX, raster.DEPTH_TOLERANCE]
     doubts = [raster.DOUBT_SETBACK, raster.LARGEST_SLIP, raster.APPROACH_SLIP, raster.ERROR_SETBACK]
-    doubts += [raster.FURTHEST_SETBACK, raster.SOLID_ERROR]
+    doubts += [raster.FURTHEST_SETBACK, raster.SOLID_ERROR, raster.CLIPPING]
     points = memory.position, memory.footprint, memory.colour, memory.confidence, memory.depth_error
     views = memory.cameras.centres, *preference, camera.camera_from_world[0], camera.intrinsics[0]
     inputs = (*points, *views, torch.tensor(boxes + doubts), sums)
@@ -59,7 +59,7 @@ def _rasterise(
     height, width = sums.shape[:2]
     fx, fy, cx, cy = intrinsics
     near, margin, largest, same_surface, doubt_setback, largest_slip, approach_slip, error_setback = limits[:8]
-    furthest, solid_error = limits[8:]
+    furthest, solid_error, clipping = limits[8:]
     one, half = np.float32(1), np.float32(0.5)
     nearest = np.full((height, width), np.inf, np.float32)
     surface = np.zeros((height, width), np.float32)
@@ -106,12 +106,17 @@ def _rasterise(
         boxes[count, 4] = depth
         count += 1
 
+    shown = np.empty(3, np.float32)
     for index in range(count):
         point = drawn[index]
         u, v, reach_x, reach_y = boxes[index, 0], boxes[index, 1], boxes[index, 2], boxes[index, 3]
         depth, inverse = boxes[index, 4], one / boxes[index, 4]
         sure, view = confidence[point], source[point]
         weight = view_weights[view] * (sure * sure) * (sure * sure)
+        brightest = max(colour[point, 0], colour[point, 1], colour[point, 2])
+        unclipped = min(max((one - brightest) / (one - clipping), np.float32(0)), one)
+        for axis in range(3):
+            shown[axis] = colour[point, axis] * (one + (view_gains[view, axis] - one) * unclipped)
         left, right = _span(u, reach_x, width)
         top, bottom = _span(v, reach_y, height)
         for y in range(top, bottom):
@@ -120,7 +125,7 @@ def _rasterise(
                 share = row_share * (one - abs(np.float32(x) + half - u) / reach_x)
                 if share > 0 and abs(depth - surface[y, x]) < same_surface * surface[y, x]:
                     for axis in range(3):
-                        sums[y, x, axis] += share * colour[point, axis] * view_gains[view, axis]
+                        sums[y, x, axis] += share * shown[axis]
                         sums[y, x, 4 + axis] += share * origins[view, axis]
                     sums[y, x, 3] += share * sure
                     sums[y, x, 7] += share * inverse

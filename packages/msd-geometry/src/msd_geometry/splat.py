@@ -1,7 +1,7 @@
 """The warp: the memory as other cameras see it."""
 
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import torch
 from jaxtyping import Float
@@ -14,6 +14,8 @@ from msd_geometry.memory import Memory
 from msd_geometry.raster import Preference, rasterise
 
 HOLE_GRAY = 0.5
+TIE, FAR_TIE = 1.15, 0.03
+"""Two surfaces tie within this ratio of inverse depth, plus this much in inverse scene depths."""
 GIVING_WAY = 6.0
 """How many of its own depth errors a view is set back for being twice as far from the camera as the nearest."""
 SAME_PLACE = 0.003
@@ -33,14 +35,37 @@ class Warp:
     """Of the angle, at the surface, between the source view and this one."""
     magnification: Float[Tensor, "frames height width"]
     """The source view's distance to the surface over this view's."""
+    imagined: Float[Tensor, "frames height width"]
+    """1 where the pixel comes from an imagined layer."""
+
+    def __getitem__(self, frames: slice) -> "Warp":
+        return Warp(*(plane[frames] for plane in vars(self).values()))
 
 
-def splat(
-    memory: Memory,
-    cameras: Cameras,
-    observed: Mapping[int, Float[Tensor, "3 height width"]] | None = None,
-) -> Warp:
-    """Render the memory. Frames listed in `observed` pass through unchanged, and are wholly known."""
+def overlay(base: Warp, imagined: Warp, refining: bool = False) -> Warp:
+    """An imagined layer over `base`. The nearest surface wins, and `base` wins ties.
+
+    When `refining`, the layer wins ties against what was imagined before.
+    """
+    lead = torch.where(refining & (base.imagined > 0), 1 / TIE, TIE)
+    wins = (imagined.coverage > 0) & (
+        (base.coverage == 0) | (imagined.inverse_depth > lead * base.inverse_depth + FAR_TIE * (lead > 1))
+    )
+    layers = zip(vars(replace(imagined, imagined=imagined.coverage)).values(), vars(base).values(), strict=True)
+    return Warp(*(torch.where(wins[:, None] if top.ndim == 4 else wins, top, under) for top, under in layers))
+
+
+def pass_through(warp: Warp, pictures: Float[Tensor, "first 3 height width"]) -> Warp:
+    """Replace the first frames, in place, by pictures that are wholly known."""
+    first = warp[: len(pictures)]
+    first.inverse_depth[:] = fill_holes(first.inverse_depth[:, None], first.coverage[:, None], empty=1)[:, 0]
+    first.colour[:], first.imagined[:] = pictures, 0
+    for plane in (first.coverage, first.confidence, first.view_cosine, first.magnification):
+        plane[:] = 1
+    return warp
+
+
+def splat(memory: Memory, cameras: Cameras) -> Warp:
     device, on_cpu = memory.position.device, memory.position.is_cpu
     draw = rasterise
     if on_cpu:
@@ -52,10 +77,6 @@ def splat(
     def render(frame: int) -> None:
         camera = cameras[[frame]]
         planes[frame] = _resolve(draw(memory, _preference(memory, camera), camera), camera, memory)
-        if observed and frame in observed:
-            planes[frame, :3] = observed[frame]
-            planes[frame, 3:7] = 1
-            planes[frame, 7] = _fill_depth(planes[frame, 7])
 
     # Each frame gets a thread of its own, so torch must not start more inside it.
     threads = torch.get_num_threads()
@@ -65,7 +86,9 @@ def splat(
     finally:
         torch.set_num_threads(threads)
     coverage, confidence, view_cosine, magnification, inverse_depth = planes[:, 3:].unbind(1)
-    return Warp(planes[:, :3], coverage, inverse_depth, confidence, view_cosine, magnification)
+    return Warp(
+        planes[:, :3], coverage, inverse_depth, confidence, view_cosine, magnification, torch.zeros_like(coverage)
+    )
 
 
 def _preference(memory: Memory, camera: Cameras) -> Preference:
@@ -96,8 +119,3 @@ def _resolve(sums: Tensor, camera: Cameras, memory: Memory) -> Tensor:
     cosine = (sight * source_sight).sum(0, keepdim=True) / (length * source_length).clamp(min=1e-9)
     facts = torch.cat([covered, confidence, cosine, source_length / length, inverse * memory.scene_depth])
     return torch.cat([torch.where(covered, colour.clamp(max=1), HOLE_GRAY), facts * covered])
-
-
-def _fill_depth(inverse_depth: Tensor) -> Tensor:
-    plane = inverse_depth[None, None]
-    return fill_holes(plane, (plane > 0).float(), empty=1)[0, 0]

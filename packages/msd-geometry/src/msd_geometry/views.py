@@ -1,6 +1,7 @@
 """Posed images with depth, and the confidence that a capture's own depth deserves."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -46,6 +47,10 @@ class Views:
 
     def to(self, device: torch.device) -> "Views":
         return self._map(slice(None), lambda planes: planes.to(device))
+
+    def halved(self) -> "Views":
+        """All but the depth in fp16, which is how a world keeps and stores its views."""
+        return replace(self._map(slice(None), Tensor.half), depth=self.depth)
 
     def _map(self, views: list[int] | slice, change: Callable[[Tensor], Tensor]) -> "Views":
         confidence, error = (

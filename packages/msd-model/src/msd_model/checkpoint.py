@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import Annotated, Generic, Literal, TypeVar
 
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 
 from msd_geometry import InputError, Settings
 from msd_geometry.contracts import first_problem
+from msd_geometry.files import replacing
 from msd_model.codec import CodecConfig, KeyframeCodec
 from msd_model.dit import DiT, DiTConfig
 from msd_model.model import Model, SamplingDefaults
@@ -126,11 +126,5 @@ def _load_weights(module: nn.Module, folder: Path, files: list[str]) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial:
+        partial.write_bytes(content)

@@ -6,6 +6,7 @@ from jaxtyping import Float
 from pydantic import Field
 from torch import Tensor, nn
 
+from msd_evidence import pixel_knownness
 from msd_geometry import Settings, Warp
 from msd_geometry.splat import HOLE_GRAY
 from msd_schedule import TokenLayout
@@ -35,10 +36,10 @@ def from_pixels(pixels: Pixels) -> tuple[Float[Tensor, "frames 3 height width"],
     return pixels[:, :3].clamp(0, 1), nearness / (1 - nearness)
 
 
-def make_guide(warp: Warp, knownness: Float[Tensor, "frames height width"]) -> Guide:
+def make_guide(warp: Warp) -> Guide:
     coverage = warp.coverage[:, None]
     pixels = torch.where(coverage > 0, to_pixels(warp.colour, warp.inverse_depth), HOLE_GRAY)
-    return torch.cat([pixels, coverage, knownness[:, None]], 1)
+    return torch.cat([pixels, coverage, pixel_knownness(warp)[:, None]], 1)
 
 
 class CodecConfig(Settings):

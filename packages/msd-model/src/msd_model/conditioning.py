@@ -4,9 +4,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from msd_evidence import Evidence, pixel_knownness, weigh_evidence
-from msd_geometry import Cameras, Memory, splat, tensor_record
+from msd_evidence import Evidence, weigh_evidence
+from msd_geometry import Cameras, Memory, Warp, overlay, splat, tensor_record
 from msd_geometry.images import resize_images
+from msd_geometry.splat import pass_through
 from msd_model.codec import Guide, KeyframeCodec, make_guide
 from msd_model.controls import Controls, plucker_rays, to_tokens
 from msd_schedule import TokenLayout
@@ -20,7 +21,9 @@ class Window:
     cameras: Cameras
     """One a frame, the opening's included, at the model's resolution."""
     opening: Float[Tensor, "observed 3 height width"]
-    """The observed frames that the video starts with, at any resolution."""
+    """The frames that it starts with, at any resolution."""
+    imagined: Memory | None = None
+    """What earlier windows wrote back."""
 
 
 @tensor_record
@@ -28,28 +31,30 @@ class Conditioning:
     controls: Controls
     evidence: Evidence
     guide: Guide
+    warp: Warp
 
     def __post_init__(self) -> None:
         if self.controls.anchor.shape[:-1] != (1, *self.evidence.knownness.shape):
             raise TypeError("the controls and the evidence are of different token grids")
 
 
-def observe_window(window: Window, layout: TokenLayout) -> tuple[Guide, Evidence]:
-    """Splat the frames that the codec reads, and weigh the evidence for each token."""
+def warp_window(window: Window, layout: TokenLayout) -> Warp:
+    """The frames that the codec reads, as the memory shows them."""
     frames = layout.encoded_frames(len(window.cameras))
-    opening = resize_images(
-        window.opening[[frame for frame in frames if frame < len(window.opening)]], window.cameras.size
-    )
-    warp = splat(window.memory, window.cameras[frames], dict(enumerate(opening)))
-    return make_guide(warp, pixel_knownness(warp)), weigh_evidence(warp, layout)
+    warp = splat(window.memory, window.cameras[frames])
+    if window.imagined is not None:
+        warp = overlay(warp, splat(window.imagined, window.cameras[frames]))
+    opening = window.opening[[frame for frame in frames if frame < len(window.opening)]]
+    return pass_through(warp, resize_images(opening, window.cameras.size))
 
 
 @torch.no_grad()
 def build_conditioning(window: Window, codec: KeyframeCodec) -> Conditioning:
-    guide, evidence = observe_window(window, codec.layout)
+    warp = warp_window(window, codec.layout)
+    guide, evidence = make_guide(warp), weigh_evidence(warp, codec.layout)
     coverage = codec.layout.pool_to_cells(guide[:, 4])[:, None]
     cameras = window.cameras[codec.layout.latent_frames(len(window.cameras))]
     with torch.autocast(guide.device.type, enabled=False):
         rays = plucker_rays(cameras, window.memory.scene_depth, (coverage.shape[2], coverage.shape[3]), guide.device)
     controls = Controls(to_tokens(codec.encode(guide[:, :4])), to_tokens(coverage), to_tokens(rays))
-    return Conditioning(controls, evidence, guide)
+    return Conditioning(controls, evidence, guide, warp)

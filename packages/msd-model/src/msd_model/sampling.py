@@ -30,8 +30,8 @@ class SamplerSettings(Settings):
 @tensor_record
 class Keyframes:
     colour: Float[Tensor, "latents 3 height width"]
-    inverse_depth: Float[Tensor, "latents height width"]
-    """Scene depth over depth."""
+    inverse_depth: Float[Tensor, "latents height width"] | None
+    """Scene depth over depth; None from a model that predicts no depth."""
 
 
 @torch.no_grad()

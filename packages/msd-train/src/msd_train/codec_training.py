@@ -9,7 +9,8 @@ from pydantic import JsonValue
 from torch import Tensor
 
 from msd_model import KeyframeCodec
-from msd_model.conditioning import observe_window
+from msd_model.codec import make_guide
+from msd_model.conditioning import warp_window
 from msd_model.model import mixed_precision
 from msd_train.clips import ClipSettings, RollingPool, film_clip, scene_seed
 from msd_train.loop import Budget, optimise
@@ -29,7 +30,7 @@ def train_codec(
 
     def film(index: int) -> Tensor:
         clip = film_clip(scene_seed("train", budget.seed, index), clips, codec.layout, device)
-        guide, _ = observe_window(clip.window, codec.layout)
+        guide = make_guide(warp_window(clip.window, codec.layout))
         return torch.cat([clip.truth, guide], 1).half()
 
     pool = RollingPool(film, capacity=96)

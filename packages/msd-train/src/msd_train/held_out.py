@@ -1,13 +1,26 @@
 """Scoring a model's keyframes on procedural scenes that no training run can have met."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+import torch
+from torch import Tensor
 from tqdm import trange
 
+from msd_geometry import Warp
+from msd_geometry.images import fill_holes
 from msd_geometry.visibility import true_visibility
+from msd_geometry.write_back import join_depth
 from msd_model import DiT, Model, SamplerSettings, build_conditioning, sample_keyframes
 from msd_train.clips import ClipSettings, film_clip, scene_seed
 from msd_train.scores import Comparison, Scorer, baselines
+
+
+@dataclass(frozen=True)
+class SceneScores:
+    pictures: dict[str, Comparison]
+    """By mask."""
+    depth_errors: dict[str, float | None]
 
 
 def without_network(model: Model) -> Model:
@@ -19,7 +32,7 @@ def without_network(model: Model) -> Model:
 
 def score_held_out(
     model: Model, scenes: int, sampler: SamplerSettings, clips: ClipSettings | None = None
-) -> list[dict[str, Comparison]]:
+) -> list[SceneScores]:
     """Per scene, the future keyframes of the model and of its baselines, on true visibility and on the coverage."""
     models, results = {"output": model, "zeroed_dit": without_network(model)}, []
     for index in trange(scenes, desc="held-out scenes"):
@@ -28,26 +41,45 @@ def score_held_out(
         future = slice(observed - rendered, None)
         conditioning = build_conditioning(clip.window, model.codec)
         seeded = sampler.model_copy(update={"seed": sampler.seed + index})
-        methods = {name: sample_keyframes(each, conditioning, seeded).colour[future] for name, each in models.items()}
+        sampled = {name: sample_keyframes(each, conditioning, seeded) for name, each in models.items()}
+        methods = {name: keyframes.colour[future] for name, keyframes in sampled.items()}
         warp, coverage = conditioning.guide[future, :3], conditioning.guide[future, 4]
         visible = true_visibility(clip.exact[range(observed)], clip.exact[range(observed, rendered)])
         scorer = Scorer()
         methods |= baselines(warp, coverage, clip.window.opening[-1])
         scorer.add(methods, clip.truth[future, :3], {"true_visibility": visible, "memory_coverage": coverage > 0})
-        results.append(scorer.results())
+        imagined, true_depth = (
+            sampled["output"].inverse_depth,
+            clip.window.memory.scene_depth / clip.exact.depth[future],
+        )
+        errors = {} if imagined is None else _depth_errors(imagined[future], conditioning.warp[future], true_depth)
+        results.append(SceneScores(scorer.results(), errors))
     return results
+
+
+def _depth_errors(imagined: Tensor, known: Warp, truth: Tensor) -> dict[str, float | None]:
+    """In the holes, the mean absolute error of inverse depth, in scene depths, beside what needs no model."""
+    holes = known.coverage == 0
+    guesses = {
+        "written_back": join_depth(imagined, known),
+        "smooth_extension": fill_holes(known.inverse_depth[:, None], known.coverage[:, None], empty=1)[:, 0],
+        "constant_shell": torch.ones_like(truth),
+    }
+    return {
+        name: float((guess - truth)[holes].abs().mean()) if holes.any() else None for name, guess in guesses.items()
+    }
+
+
+def mean_of(values: Sequence[float | None]) -> float | None:
+    present = [value for value in values if value is not None]
+    return sum(present) / len(present) if present else None
 
 
 def average(comparisons: list[Comparison]) -> Comparison:
     """The mean of each score over the scenes that have it."""
-
-    def mean(values: list[float | None]) -> float | None:
-        present = [value for value in values if value is not None]
-        return sum(present) / len(present) if present else None
-
     methods = {
         method: scores.model_copy(
-            update={key: mean([getattr(each.methods[method], key) for each in comparisons]) for key, _ in scores}
+            update={key: mean_of([getattr(each.methods[method], key) for each in comparisons]) for key, _ in scores}
         )
         for method, scores in comparisons[0].methods.items()
     }

@@ -1,12 +1,13 @@
 """Scores against the truth, on seen pixels and in the holes, pooled over all the frames given."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float
+from pydantic import BaseModel, Field
 from torch import Tensor
 
 from msd_geometry import Settings
@@ -43,46 +44,61 @@ def baselines(warp: Frames, coverage: Float[Tensor, "frames height width"], last
     return {"warp": warp, "filled_warp": fill_holes(warp, coverage[:, None]), "frozen": last_observed.expand_as(warp)}
 
 
+class ScorerState(BaseModel):
+    """Running sums, as numerators and denominators."""
+
+    seen: dict[str, list[float]] = Field(default_factory=dict)
+    sums: dict[str, dict[str, list[list[float]]]] = Field(default_factory=dict)
+    """By mask, then method, then score."""
+
+
 class Scorer:
     """Compares several methods on several masks of what was seen, a few frames at a time."""
 
-    def __init__(self) -> None:
-        self._seen: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
-        self._sums: dict[tuple[str, str], Tensor] = defaultdict(lambda: torch.zeros(5, 2, dtype=torch.float64))
+    def __init__(self, state: ScorerState | None = None) -> None:
+        self.state = state or ScorerState()
 
     def add(self, methods: Mapping[str, Frames], truth: Frames, masks: Mapping[str, Mask]) -> None:
         regions = {name: _regions(seen) for name, seen in masks.items()}
         for name, seen in masks.items():
-            self._seen[name] += torch.tensor([int(seen.sum()), seen.numel()])
-        true_gradients, true_moments = _gradients(truth), _local_moments(truth)
+            self.state.seen[name] = np.add(self.state.seen.get(name, 0.0), [int(seen.sum()), seen.numel()]).tolist()
+        true_edges, true_moments = gradients(truth), _local_moments(truth)
         for method, frames in methods.items():
-            error, gradients = frames - truth, _gradients(frames)
+            error, edges = frames - truth, gradients(frames)
             squared, similarity = error.square().mean(1), _ssim(frames, truth, true_moments)
             coarse = F.avg_pool2d(error, COARSE_PIXELS).square().mean(1)
             for name, (seen, seen_pairs, hole_pairs, hole_cells) in regions.items():
                 ratios = [
                     (squared * seen, seen),
                     (similarity * seen, seen),
-                    (gradients * seen_pairs, true_gradients * seen_pairs),
-                    (gradients * hole_pairs, true_gradients * hole_pairs),
+                    (edges * seen_pairs, true_edges * seen_pairs),
+                    (edges * hole_pairs, true_edges * hole_pairs),
                     (coarse * hole_cells, hole_cells),
                 ]
-                self._sums[name, method] += torch.tensor([[float(part.sum()) for part in ratio] for ratio in ratios])
+                sums, added = (
+                    self.state.sums.setdefault(name, {}),
+                    [[float(part.sum()) for part in each] for each in ratios],
+                )
+                sums[method] = np.add(sums.get(method, 0.0), added).tolist()
 
     def results(self) -> dict[str, Comparison]:
         return {
             name: Comparison(
-                seen_share=float(seen[0] / seen[1]),
-                methods={method: _scores(sums) for (mask, method), sums in self._sums.items() if mask == name},
+                seen_share=seen[0] / seen[1],
+                methods={method: _scores(sums) for method, sums in self.state.sums[name].items()},
             )
-            for name, seen in self._seen.items()
+            for name, seen in self.state.seen.items()
         }
 
 
-def _scores(sums: Tensor) -> Scores:
-    squared, ssim, sharpness, energy, coarse = (top / bottom if bottom else None for top, bottom in sums.tolist())
+def decibels(squared_error: float) -> float:
+    return -10 * math.log10(max(squared_error, SMALLEST_ERROR))
+
+
+def _scores(sums: list[list[float]]) -> Scores:
+    squared, ssim, sharpness, energy, coarse = (top / bottom if bottom else None for top, bottom in sums)
     return Scores(
-        seen_psnr=None if squared is None else -10 * math.log10(max(squared, SMALLEST_ERROR)),
+        seen_psnr=None if squared is None else decibels(squared),
         seen_ssim=ssim,
         seen_sharpness=sharpness,
         unseen_energy=energy,
@@ -103,7 +119,7 @@ def _neighbours(images: Tensor) -> tuple[Tensor, Tensor]:
     return images[..., :-1, :-1], torch.stack([images[..., 1:, :-1], images[..., :-1, 1:]])
 
 
-def _gradients(frames: Frames) -> Tensor:
+def gradients(frames: Frames) -> Tensor:
     return torch.sub(*_neighbours(frames)).abs().mean(2)
 
 

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+from torch import Tensor
 
-from msd_geometry.captures import Capture, Lens, realestate, tum
+from msd_geometry.captures import Lens, realestate, tum
 from msd_geometry.captures.transforms_json import Matrix, TransformsFile, entry_poses, square_matrices
 from msd_geometry.files import blaming, read_rows, read_text
 from msd_geometry.poses import FLIP_Y_AND_Z, Poses, Similarity, rigid_poses
@@ -103,7 +104,7 @@ def _nerfstudio_path(path: Path, content: _PathFile) -> CameraFile:
     return CameraFile(path, "camera_path.json", poses, lenses, seconds)
 
 
-def capture_from_viewer(file: CameraFile, capture: Capture) -> Similarity | None:
+def capture_from_viewer(file: CameraFile, world_from_original: Tensor | None) -> Similarity | None:
     """nerfstudio's viewer works in a turned and scaled world. Its training run records how, in a file of its own."""
     path = file.path.with_name(DATAPARSER)
     if file.kind != "camera_path.json" or not path.is_file():
@@ -111,7 +112,7 @@ def capture_from_viewer(file: CameraFile, capture: Capture) -> Similarity | None
     with blaming(path):
         content = _Dataparser.model_validate(json.loads(read_text(path)))
     undo = torch.inverse(rigid_poses(square_matrices([content.transform]), ["transform"], path)[0])
-    if capture.world_from_original is not None:
+    if world_from_original is not None:
         # The record starts from the world before `applied_transform`.
-        undo = capture.world_from_original @ undo
+        undo = world_from_original @ undo
     return Similarity(1 / content.scale, undo[:3, :3], undo[:3, 3])

@@ -8,14 +8,14 @@ from typing import Literal
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from msd_geometry.cameras import Cameras
-from msd_geometry.captures import Capture
 from msd_geometry.contracts import InputError
 from msd_geometry.paths.camera_files import DATAPARSER, CameraFile, capture_from_viewer, read_camera_file
 from msd_geometry.paths.moves import PRESETS, Keyframes, Move, find_preset, move_cameras, preset_move
 from msd_geometry.paths.stage import ClearanceTest, Stage
-from msd_geometry.poses import interpolate_poses, make_poses, umeyama
+from msd_geometry.poses import Poses, interpolate_poses, make_poses, umeyama
 
 Route = str | Keyframes | CameraFile
 """A path before it meets a scene: a preset's name, or a file's content."""
@@ -25,6 +25,15 @@ ON_TRACK = (0.15, math.cos(math.radians(20)))
 """How near to one of the capture's cameras, in scene depths and in direction, a path in its world starts."""
 SEES_SCENE = 0.2
 SHORTENING = 0.9
+
+
+@dataclass(frozen=True)
+class Request:
+    frames: int
+    """The most cameras to give."""
+    fps: float = 16
+    amount: float = 1
+    anchor: Anchor = "auto"
 
 
 @dataclass(frozen=True)
@@ -42,11 +51,13 @@ def open_route(path: str | Path) -> Route:
 
 
 def plan_path(
-    route: Route, stage: Stage, capture: Capture, frames: int, fps: float, amount: float = 1, anchor: Anchor = "auto"
+    route: Route, stage: Stage, request: Request, track: Poses | None = None, world_from_original: Tensor | None = None
 ) -> Plan:
-    """At most `frames` cameras, in the stage's world, which must be the capture's."""
+    """Cameras in the stage's world, which must be the capture's. `track` is every pose that the capture has."""
+    frames, amount = request.frames, request.amount
     if isinstance(route, CameraFile):
-        return _follow_file(route, stage, capture, frames, fps, amount, anchor)
+        track = stage.opening.world_from_camera if track is None else track
+        return _follow_file(route, stage, request, track, world_from_original)
     if isinstance(route, Keyframes):
         move = route.move(frames)
         cameras = move_cameras(Move(move.offsets.scaled(amount), move.progress), stage)
@@ -76,13 +87,14 @@ def _cut_note(taken: float, whole: float, unit: str) -> tuple[str, ...]:
 
 
 def _follow_file(
-    file: CameraFile, stage: Stage, capture: Capture, frames: int, fps: float, amount: float, anchor: Anchor
+    file: CameraFile, stage: Stage, request: Request, track: Poses, world_from_original: Tensor | None
 ) -> Plan:
-    undo = None if anchor == "start" else capture_from_viewer(file, capture)
-    cameras, notes = _timed_cameras(file, stage.opening[-1:], frames, fps)
+    amount, anchor = request.amount, request.anchor
+    undo = None if anchor == "start" else capture_from_viewer(file, world_from_original)
+    cameras, notes = _timed_cameras(file, stage.opening[-1:], request.frames, request.fps)
     if undo:
         cameras = replace(cameras, world_from_camera=undo(cameras.world_from_camera))
-    if undo or anchor == "world" or (anchor == "auto" and _in_world(cameras, file, stage, capture)):
+    if undo or anchor == "world" or (anchor == "auto" and _in_world(cameras, file, stage, track)):
         if amount != 1:
             raise InputError(f"--amount: {file.path} is followed where it lies; add --anchor start to scale it")
         through = f", through {DATAPARSER}" if undo else ""
@@ -99,7 +111,7 @@ def _follow_file(
     return Plan(plan.cameras, (said, *notes, *plan.notes))
 
 
-def _zooms(cameras: Cameras) -> torch.Tensor:
+def _zooms(cameras: Cameras) -> Tensor:
     return torch.cat([cameras.intrinsics[:, :2] / cameras.intrinsics[0, :2], torch.ones(len(cameras), 2)], 1)
 
 
@@ -118,12 +130,11 @@ def _timed_cameras(file: CameraFile, last: Cameras, frames: int, fps: float) -> 
     return Cameras(interpolate_poses(file.world_from_camera, range(count), places), intrinsics, last.size), notes
 
 
-def _in_world(cameras: Cameras, file: CameraFile, stage: Stage, capture: Capture) -> bool:
+def _in_world(cameras: Cameras, file: CameraFile, stage: Stage, track: Poses) -> bool:
     first = cameras.world_from_camera[0]
-    known = torch.stack([frame.world_from_camera for frame in capture.frames if frame.world_from_camera is not None])
-    near = (known[:, :3, 3] - first[:3, 3]).norm(dim=1) < ON_TRACK[0] * stage.depth
+    near = (track[:, :3, 3] - first[:3, 3]).norm(dim=1) < ON_TRACK[0] * stage.depth
     if file.kind != "transforms.json":
-        return bool((near & (known[:, :3, 2] @ first[:3, 2] > ON_TRACK[1])).any())
+        return bool((near & (track[:, :3, 2] @ first[:3, 2] > ON_TRACK[1])).any())
     # This is the capture's own format, so a camera anywhere around the scene is believed.
     projected = cameras[:1].project(stage.surfaces.T[None])
     in_sight = cameras.in_view(projected) & (projected[:, 2] < 4 * stage.depth)

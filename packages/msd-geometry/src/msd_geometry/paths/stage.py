@@ -70,7 +70,7 @@ def survey(views: Views, opening: Cameras) -> Stage:
     depth, cameras = F.interpolate(views.depth[:, None], size, mode="nearest-exact")[:, 0], views.cameras.resized(size)
     confidence = torch.ones_like(depth)
     if views.confidence is not None:
-        confidence = F.interpolate(views.confidence[:, None], size, mode="nearest-exact")[:, 0]
+        confidence = F.interpolate(views.confidence[:, None], size, mode="nearest-exact")[:, 0].float()
     if (depth * (confidence > SOLID)).any():
         depth = depth * (confidence > SOLID)
     points = cameras.unproject(depth)

@@ -59,11 +59,14 @@ class Matches:
 
     @cached_property
     def flat(self) -> Correspondences:
+        return self.correspondences(FLAT_PER_PAIR)
+
+    def correspondences(self, most: int | None) -> Correspondences:
         """Each pair's strongest matches, from either side. There must be a pair."""
         columns, starts = [], np.cumsum([0, *map(len, self.keypoints)])
         for pair, both in self.pairs.items():
             for (first, second), rows in ((pair, both), (pair[::-1], both[:, ::-1])):
-                here, there = rows[np.argsort(rows[:, 0])[:FLAT_PER_PAIR]].T
+                here, there = rows[np.argsort(rows[:, 0])[:most]].T
                 views = np.full(len(here), first), np.full(len(here), second)
                 columns.append(
                     (*views, self.keypoints[first][here], self.keypoints[second][there], starts[first] + here)

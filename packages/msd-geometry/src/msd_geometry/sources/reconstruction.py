@@ -25,18 +25,23 @@ ANCHOR_STRIDE = 2
 
 
 @dataclass(frozen=True)
-class Reconstruction:
+class Located:
     capture: Capture
-    """Now with a camera for each of `frames`."""
-    frames: list[int]
-    """Those of `views`, in filming order."""
+    """Now with a camera for each frame that was reconstructed."""
     observed: list[int]
     """Those of the observed frames that have a camera."""
-    views: Views
-    """Relative to the first observed camera, which keeps points exact in fp32."""
-    poses_from: str
+    method: str
     unit: float | None
     """Where the poses were solved for, the solver's typical depth of the last observed frame."""
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    views: Views
+    """Relative to the first observed camera, which keeps points exact in fp32."""
+    frames: list[int]
+    """Those of `views`, in filming order."""
+    located: Located
 
 
 def choose_source(name: SourceName, capture: Capture, observed: Sequence[int], device: torch.device) -> GeometrySource:
@@ -74,13 +79,13 @@ def reconstruct(
         views = replace(views, confidence=usable * (1.0 if views.confidence is None else views.confidence))
     views = replace(views, cameras=views.cameras.relative_to(capture.cameras(observed, size)))
     views = cross_check(measure_exposure(views))
-    return Reconstruction(capture, frames, list(observed), views, poses_from, unit)
+    return Reconstruction(views, frames, Located(capture, list(observed), poses_from, unit))
 
 
-def follow(reconstruction: Reconstruction, source: GeometrySource, later: Sequence[int]) -> Capture:
+def follow(located: Located, source: GeometrySource, later: Sequence[int]) -> Capture:
     """The capture with cameras for `later` frames too. They are solved for apart, and change nothing seen."""
-    capture, observed = reconstruction.capture, reconstruction.observed
-    if reconstruction.unit is None:
+    capture, observed = located.capture, located.observed
+    if located.unit is None:
         return capture
     last = capture.frames[observed[-1]]
     capture = capture.replacing({frame: replace(capture.frames[frame], lens=last.lens) for frame in later})
@@ -92,7 +97,7 @@ def follow(reconstruction: Reconstruction, source: GeometrySource, later: Sequen
             f"{capture.name}: no cameras were found for the frames after the observed; give another --path"
         )
     solved = capture.replacing(placement.frames).cameras(found, capture.size).world_from_camera
-    scale = reconstruction.unit / placement.depths[observed[-1]]
+    scale = located.unit / placement.depths[observed[-1]]
     poses = umeyama(solved[:1], capture.cameras(found[:1], capture.size).world_from_camera, scale)(solved)
     wanted = [frame for frame in later if frame <= found[-1]]
     between = zip(wanted, interpolate_poses(poses, found, wanted), strict=True)

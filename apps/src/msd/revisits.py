@@ -1,0 +1,114 @@
+"""The revisit benchmarks: look at a half-seen place, leave, come back, and compare."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from msd.filming import Take
+from msd.pair_scores import Still, masked_psnr, match_errors, turned_psnr
+from msd.pictures import to_bytes
+from msd.runtime import ChosenModel, Stopwatch
+from msd.settings import ShotOptions, WriteBack
+from msd.shot import FOLLOW_CAPTURE, Shot, plan_shot
+from msd_geometry import Cameras, InputError
+from msd_geometry.captures import Capture
+from msd_geometry.paths.moves import Move, Offsets, move_cameras
+from msd_geometry.poses import interpolate_poses
+from msd_train.held_out import mean_of
+from msd_train.scores import gradients
+
+Benchmark = Literal["moving_back", "multi_visit"]
+Figures = dict[str, float | None]
+
+SIZE = (240, 416)
+TRUE_FRAME = 4
+"""The capture's frame, this far past the observed ones, at which a first pass and a return meet the truth."""
+PLACE = Offsets(right=0.05, yaw=40)
+# No other frame of the path has these pitches or this height, so replaying frames cannot reach them.
+TURNED = replace(PLACE, yaw=46, pitch=11)
+DISPLACED = replace(PLACE, right=0.13, up=0.06, yaw=35, pitch=-4)
+FAR_ENDS = {
+    "moving_back": [Offsets(right=0.12, yaw=190)],
+    "multi_visit": [Offsets(right=0.12, yaw=190), Offsets(right=-0.1, yaw=-110)],
+}
+SAMPLED_EVERY = 16
+"""Of the frames between the stops, a pair in this many is scored for energy and camera error."""
+
+
+@dataclass(frozen=True)
+class Tour:
+    shot: Shot
+    truth: torch.Tensor
+    stops: dict[str, list[int]]
+    """The frames at which the camera rests at `truth`, `place`, `turned` and `displaced`."""
+
+
+def plan_tour(capture: Capture, benchmark: Benchmark, away: int, device: torch.device) -> Tour:
+    observed = min(18, len(capture) - 1)
+    size = SIZE[::-1] if capture.size[0] > capture.size[1] else SIZE
+    options = ShotOptions(size=size, observe=max(1, observed), frames=observed + TRUE_FRAME)
+    shot = plan_shot(capture, FOLLOW_CAPTURE, options, device, Stopwatch())
+    if shot.truth is None:
+        raise InputError(f"{capture.name}: it has no frames to score against")
+    stage, count, true_camera = shot.stage(), len(shot.opening), shot.capture_cameras[-1:]
+
+    def at(offsets: Offsets) -> Cameras:
+        return move_cameras(Move(offsets, np.zeros(1, np.intp)), stage)
+
+    legs = [("start", 0, stage.opening[-1:]), ("truth", 11, true_camera), ("place", 32, at(PLACE))]
+    for far in FAR_ENDS[benchmark]:
+        legs += [("far", away // 2, at(far)), ("place", away - away // 2, at(PLACE))]
+        legs += [("turned", 13, at(TURNED)), ("displaced", 13, at(DISPLACED)), ("rest", 6, at(PLACE))]
+    legs.append(("truth", 24, true_camera))
+    shares = [np.linspace(0, 1, frames + 1)[1:] for _, frames, _ in legs[1:]]
+    times = np.concatenate([leg + share * share * (3 - 2 * share) for leg, share in enumerate(shares)])
+    poses = interpolate_poses(torch.cat([camera.world_from_camera for *_, camera in legs]), range(len(legs)), times)
+    cameras = stage.opening + Cameras(poses, true_camera.intrinsics.repeat(len(poses), 1), size)
+    arrivals = count - 1 + np.cumsum([frames for _, frames, _ in legs])
+    stops = {
+        name: [int(frame) for (each, *_), frame in zip(legs, arrivals, strict=True) if each == name]
+        for name in ("truth", "place", "turned", "displaced")
+    }
+    truth = shot.truth(range(len(shot.cameras) - 1, len(shot.cameras)))
+    return Tour(replace(shot, capture_cameras=cameras, cameras=cameras.relative_to(cameras), truth=None), truth, stops)
+
+
+def film_tour(tour: Tour, model: ChosenModel, write_back: WriteBack) -> dict[int, Still]:
+    """Only the frames that are scored, at 8 bits."""
+    take, cameras, stills = Take(tour.shot, model, Stopwatch(), write_back), tour.shot.cameras, {}
+    wanted = {frame for frames in tour.stops.values() for frame in frames}
+    wanted |= {frame + step for frame in range(take.filmed, len(cameras) - 4, SAMPLED_EVERY) for step in (0, 4)}
+    with tqdm(total=len(cameras), desc=f"write-back {write_back}", unit="frame") as bar:
+        while not take.finished:
+            for footage in take.next_window(wanted.__contains__):
+                for frame, image, coverage in zip(footage.span, footage.output, footage.coverage, strict=True):
+                    if frame in wanted:
+                        stills[frame] = Still(to_bytes(image[None]).cpu() / 255, cameras[[frame]], coverage.cpu() > 0)
+            bar.update(take.filmed - bar.n)
+    return stills
+
+
+def score_tour(tour: Tour, stills: dict[int, Still]) -> Figures:
+    first, *returns = (stills[frame] for frame in tour.stops["place"])
+    figures: Figures = {}
+    for name, visits in (("same_pose", returns), ("turned", [stills[frame] for frame in tour.stops["turned"]])):
+        scores = [turned_psnr(first, visit) for visit in visits]
+        figures |= {f"{name}_{kind}_psnr": mean_of([score[kind] for score in scores]) for kind in scores[0]}
+    pairs = {
+        "displaced": [(first, stills[frame]) for frame in tour.stops["displaced"]],
+        "camera": [(stills[frame], stills[frame + 4]) for frame in sorted(stills) if frame + 4 in stills],
+    }
+    for name, frames in pairs.items():
+        for kind, error in match_errors(frames).items():
+            figures |= {f"{name}_{kind}_px": error.pixels, f"{name}_{kind}_matches": error.matches}
+    for name, frame in zip(("first_pass_psnr", "last_pass_psnr"), tour.stops["truth"], strict=True):
+        figures[name] = masked_psnr(stills[frame].image, tour.truth, stills[frame].covered)
+    # These cameras have no true pictures, so the observed frames say how much detail the scene has.
+    energies = torch.cat(
+        [gradients(still.image)[:, 0, still.regions()["imagined"][:-1, :-1]] for still in stills.values()], 1
+    )
+    scene = float(gradients(tour.shot.opening).mean())
+    return figures | {"unseen_energy": float(energies.mean()) / scene if energies.numel() and scene else None}
