@@ -107,11 +107,10 @@ def test_the_torch_and_numba_rasterisers_agree(target, device):
     views, shape = ray_cast(cameras(sweep(2))), (2, 96, 128)
     views = replace(views, confidence=0.5 + 0.5 * torch.rand(shape), depth_error=0.2 * torch.rand(shape) ** 3)
     preference, camera = Preference(torch.rand(2), torch.rand(2), 0.5 + torch.rand(2, 3)), cameras([target])
-    expected = rasterise(build_memory(views.to(torch.device(device))), preference, camera).cpu()
+    here, there = (replace(build_memory(each), coarsest=0.03) for each in (views, views.to(torch.device(device))))
+    expected = rasterise(there, preference, camera).cpu()
     # Rounding may put a pixel's centre on either side of a box's edge.
-    assert (
-        (rasterise_cpu(build_memory(views), preference, camera) - expected).abs().amax(-1) > 1e-3
-    ).float().mean() < 1e-3
+    assert ((rasterise_cpu(here, preference, camera) - expected).abs().amax(-1) > 1e-3).float().mean() < 1e-3
 
 
 def test_an_uncertain_point_shows_near_its_own_view_and_is_a_hole_far_from_it():

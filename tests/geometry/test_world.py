@@ -83,6 +83,14 @@ def test_an_imagined_surface_gains_detail_when_the_camera_comes_close():
     assert (after.inverse_depth / before.inverse_depth - 1).abs().median() < 0.01
 
 
+def test_a_coarse_imagined_surface_is_hidden_from_the_model_and_then_from_the_camera():
+    world = written()
+    near, nearer = (look(world, cameras([pose(x=x, yaw=1.57)], SIZE)) for x in (1.7, 2.7))
+    assert (
+        near.coverage.mean() > 0.95 and near.without_coarse().coverage.mean() < 0.05 and nearer.coverage.mean() < 0.05
+    )
+
+
 def test_frames_with_no_depth_get_it_from_a_geometry_source():
     frames = room(cameras(walk(5), (144, 192)))
     known = frames.depth * (torch.arange(192) < 50)

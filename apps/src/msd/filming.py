@@ -133,6 +133,7 @@ class Take:
             observed = splat(self.world.observed, cameras)
             found = observed if earlier is None else overlay(observed, splat(earlier, cameras))
             now = found if imagined is earlier or imagined is None else overlay(observed, splat(imagined, cameras))
+            found = found.without_coarse()
             knownness = pixel_knownness(found)
         footage = Footage(span.start, found.colour, found.colour, knownness, observed.colour, observed.coverage)
         if keyframes is None:

@@ -1,5 +1,6 @@
 """The memory: points lifted from pixels."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -32,6 +33,8 @@ class Memory:
     """Of each source view, as in `Views`."""
     scene_depth: float
     """Median depth of the source views, sky apart: the unit of length that the model works in."""
+    coarsest: float = math.inf
+    """In radians. A point whose footprint looks wider is not drawn."""
 
     def __len__(self) -> int:
         return len(self.position)
@@ -43,8 +46,9 @@ class Memory:
         joined = {name: torch.cat([getattr(part, name) for part in parts]) for name in columns}
         starts = accumulate((len(part.cameras) for part in parts), initial=0)
         source = torch.cat([part.source + start for part, start in zip(parts, starts, strict=False)])
-        cameras = sum((part.cameras.resized(parts[0].cameras.size) for part in parts[1:]), parts[0].cameras)
-        return Memory(source=source, cameras=cameras, scene_depth=parts[0].scene_depth, **joined)
+        first = parts[0]
+        cameras = sum((part.cameras.resized(first.cameras.size) for part in parts[1:]), first.cameras)
+        return Memory(source=source, cameras=cameras, scene_depth=first.scene_depth, coarsest=first.coarsest, **joined)
 
 
 def build_memory(views: Views) -> Memory:

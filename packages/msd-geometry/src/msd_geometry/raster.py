@@ -71,6 +71,8 @@ def rasterise(memory: Memory, preference: Preference, camera: Cameras) -> Float[
     setback = ERROR_SETBACK * slip.sqrt() + preference.setback.to(depth)[source] * error
     tested = depth * (1 + DOUBT_SETBACK * (1 - confidence)) / (1 - setback).clamp(min=FURTHEST_SETBACK)
     tested[(slip >= LARGEST_SLIP**2) & (error > SOLID_ERROR)] = torch.inf
+    too_coarse = (box / focal).amax(1) > memory.coarsest
+    tested[too_coarse], weight[too_coarse] = torch.inf, 0
 
     point, pixel, _ = _pixels_within(centre, BOX_MARGIN * box, width, height)
     nearest = depth.new_full((height * width,), torch.inf).scatter_reduce(0, pixel, tested[point], "amin")

@@ -21,7 +21,7 @@ def rasterise_cpu(memory: Memory, preference: raster.Preference, camera: Cameras
     # numba's disk cache would freeze another module's constants, so they are passed in.
     boxes = [raster.NEAR_PLANE * memory.scene_depth, raster.BOX_MARGIN, raster.LARGEST_BOX, raster.DEPTH_TOLERANCE]
     doubts = [raster.DOUBT_SETBACK, raster.LARGEST_SLIP, raster.APPROACH_SLIP, raster.ERROR_SETBACK]
-    doubts += [raster.FURTHEST_SETBACK, raster.SOLID_ERROR, raster.CLIPPING]
+    doubts += [raster.FURTHEST_SETBACK, raster.SOLID_ERROR, raster.CLIPPING, min(memory.coarsest, 1e9)]
     points = memory.position, memory.footprint, memory.colour, memory.confidence, memory.depth_error
     views = memory.cameras.centres, *preference, camera.camera_from_world[0], camera.intrinsics[0]
     inputs = (*points, *views, torch.tensor(boxes + doubts), sums)
@@ -59,7 +59,7 @@ def _rasterise(
     height, width = sums.shape[:2]
     fx, fy, cx, cy = intrinsics
     near, margin, largest, same_surface, doubt_setback, largest_slip, approach_slip, error_setback = limits[:8]
-    furthest, solid_error, clipping = limits[8:]
+    furthest, solid_error, clipping, coarsest = limits[8:]
     one, half = np.float32(1), np.float32(0.5)
     nearest = np.full((height, width), np.inf, np.float32)
     surface = np.zeros((height, width), np.float32)
@@ -82,6 +82,8 @@ def _rasterise(
             box_x += abs(fx * _dot(pose, 0, footprint[point, side]) - (u - cx) * away) * inverse
             box_y += abs(fy * _dot(pose, 1, footprint[point, side]) - (v - cy) * away) * inverse
         box_x, box_y = min(box_x, largest), min(box_y, largest)
+        if box_x > coarsest * fx or box_y > coarsest * fy:
+            continue
         reach_x, reach_y = max(box_x, one), max(box_y, one)
         if not (-reach_x < u < width + reach_x and -reach_y < v < height + reach_y):
             continue

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from msd_geometry.cameras import Cameras
@@ -14,6 +14,8 @@ from msd_geometry.memory import Memory
 from msd_geometry.raster import Preference, rasterise
 
 HOLE_GRAY = 0.5
+REFINED_PAST = 1.5
+"""An imagined surface seen this much larger than it was painted is painted again, more finely."""
 TIE, FAR_TIE = 1.15, 0.03
 """Two surfaces tie within this ratio of inverse depth, plus this much in inverse scene depths."""
 GIVING_WAY = 6.0
@@ -40,6 +42,17 @@ class Warp:
 
     def __getitem__(self, frames: slice) -> "Warp":
         return Warp(*(plane[frames] for plane in vars(self).values()))
+
+    @property
+    def too_coarse(self) -> Bool[Tensor, "frames height width"]:
+        return (self.imagined > 0) & (self.magnification > REFINED_PAST)
+
+    def without_coarse(self) -> "Warp":
+        """With holes there. Shown its own blur, a model would copy it, and a long walk would end in fog."""
+        if not (coarse := self.too_coarse).any():
+            return self
+        colour, *planes = vars(self).values()
+        return Warp(colour.masked_fill(coarse[:, None], HOLE_GRAY), *(plane * ~coarse for plane in planes))
 
 
 def overlay(base: Warp, imagined: Warp, refining: bool = False) -> Warp:

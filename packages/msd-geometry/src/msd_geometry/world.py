@@ -4,10 +4,14 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from msd_geometry.cameras import Cameras
 from msd_geometry.free_space import FreeSpace
 from msd_geometry.memory import Memory, build_memory
 from msd_geometry.views import Views
 
+COARSEST_POINT = 7.0
+"""An imagined point is drawn up to this many times its own size. Past that, it would hide finer ones as a block."""
+NEAR_PATCHES = 16
 REFUTED = 1.0
 """A depth with more error than this says nothing of what is empty."""
 
@@ -19,6 +23,7 @@ class World:
     seen: Views
     observed: Memory
     free: FreeSpace
+    """What the observed views saw to be empty."""
     patches: tuple[Views, ...] = ()
     """One view each. Its depth is whole, and its confidence is 0 wherever the world had the pixel already."""
     imagined: Memory | None = None
@@ -35,11 +40,16 @@ class World:
         return self.observed.scene_depth
 
     def lift(self, patch: Views) -> Memory:
-        return replace(build_memory(patch), scene_depth=self.unit)
+        coarsest = COARSEST_POINT / float(patch.cameras.intrinsics[0, 0])
+        return replace(build_memory(patch), scene_depth=self.unit, coarsest=coarsest)
 
     def with_patches(self, patches: list[Views]) -> "World":
         if not patches:
             return self
         layers = [*([] if self.imagined is None else [self.imagined]), *map(self.lift, patches)]
-        free = sum((FreeSpace.seen_by(patch.cameras, patch.depth) for patch in patches), self.free)
-        return World(self.seen, self.observed, free, (*self.patches, *patches), Memory.join(layers))
+        return replace(self, patches=(*self.patches, *patches), imagined=Memory.join(layers))
+
+    def free_around(self, camera: Cameras) -> FreeSpace:
+        """What every observed view saw to be empty, and the patches painted nearest to this camera."""
+        nearest = sorted(self.patches, key=lambda patch: float((patch.cameras.centres - camera.centres).norm()))
+        return sum((FreeSpace.seen_by(patch.cameras, patch.depth) for patch in nearest[:NEAR_PATCHES]), self.free)

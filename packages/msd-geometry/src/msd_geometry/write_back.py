@@ -14,11 +14,12 @@ from msd_geometry.world import World
 IMAGINED_CONFIDENCE = 0.8
 SMALLEST_PATCH = 0.003
 """As a share of a frame."""
-REFINED_PAST = 1.8
-"""An imagined surface seen this much larger than it was painted takes new, finer points."""
 OVERSAMPLING = 2
 """Points to a pixel's side. With fewer, the splat's interpolation would soften them."""
-DEPTH_BLUR, SEAM_BLUR = 2.0, 2.0
+DEPTH_BLUR, SEAM_BLUR = 2.0, 3.0
+COLOUR_PULL = 0.5
+INHERITED = 0.6
+"""The share of a coarse surface's colour that its finer points keep. All of it would average out to fog."""
 FURTHEST = 1e-3
 """In inverse scene depths."""
 
@@ -32,7 +33,7 @@ def write_back(world: World, frames: Views, known: Warp, path: Float[Tensor, "pl
     patches: list[Views] = []
     unused = torch.ones(len(frames.cameras), device=frames.depth.device)
     while True:
-        wanted = (known.coverage == 0) | ((known.imagined > 0) & (known.magnification > REFINED_PAST))
+        wanted = (known.coverage == 0) | known.too_coarse
         shares = wanted.float().mean((1, 2)) * unused
         if shares.max() < SMALLEST_PATCH:
             return world.with_patches(patches)
@@ -40,7 +41,8 @@ def write_back(world: World, frames: Views, known: Warp, path: Float[Tensor, "pl
         unused[frame] = 0
         # What this window's other cameras will show must not be hidden either.
         shown = FreeSpace.seen_by(frames.cameras, torch.where(known.coverage > 0, world.unit / known.inverse_depth, 0))
-        patch = _patch(frames[[frame]], known[frame : frame + 1], wanted[frame], world.free + shown, path, world.unit)
+        free = world.free_around(frames.cameras[[frame]]) + shown
+        patch = _patch(frames[[frame]], known[frame : frame + 1], wanted[frame], free, path, world)
         if patch is not None:
             patches.append(patch)
             known = overlay(known, splat(world.lift(patch), frames.cameras), refining=True)
@@ -56,15 +58,15 @@ def join_depth(imagined: Float[Tensor, "frames height width"], known: Warp) -> F
     return (joined / (1 - joined))[:, 0]
 
 
-def _patch(frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Tensor, unit: float) -> Views | None:
-    height, width = frame.cameras.size
+def _patch(frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Tensor, world: World) -> Views | None:
+    (height, width), unit = frame.cameras.size, world.unit
     camera = frame.cameras.resized((OVERSAMPLING * height, OVERSAMPLING * width))
     coverage = known.coverage[:, None]
     # The frame is continuous with what was observed, but may differ from what other frames painted.
-    seam, nearby = blur_images(
-        torch.cat([(known.colour - frame.images) * known.imagined[:, None], coverage], 1), SEAM_BLUR
-    ).split([3, 1], 1)
+    differs = (known.colour - frame.images) * torch.where(known.too_coarse, INHERITED, known.imagined)[:, None]
+    seam, nearby = blur_images(torch.cat([differs, coverage], 1), SEAM_BLUR).split([3, 1], 1)
     colour = (frame.images + fill_holes(seam / nearby.clamp(min=1e-3), coverage, empty=0)).clamp(0, 1)
+    colour = _held_to_scene(colour, coverage, world.seen.images[..., ::8, ::8].float().mean((0, 2, 3), keepdim=True))
     depth = unit / F.interpolate(join_depth(unit / frame.depth, known)[None], camera.size, mode="bilinear")[0]
     # An overlap with what is there leaves no crack when the camera moves.
     new = F.interpolate(F.max_pool2d(wanted[None, None].float(), 5, 1, 2), camera.size)[0] > 0
@@ -76,3 +78,12 @@ def _patch(frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Ten
         return None
     depth = torch.where(kept, placed, depth * ~inner)
     return Views(camera, resize_images(colour, camera.size), depth, IMAGINED_CONFIDENCE * kept).halved()
+
+
+def _held_to_scene(colour: Tensor, coverage: Tensor, scene: Tensor) -> Tensor:
+    """Away from what is known, pull the mean colour towards the observed one, or it would wander from patch to patch."""
+    nearby = blur_images(F.avg_pool2d(coverage, 8), 3)
+    freedom = F.interpolate((1 - 2.5 * nearby).clamp(min=0), colour.shape[2:], mode="bilinear") * (1 - coverage)
+    own = (colour * freedom).mean((2, 3), keepdim=True) / freedom.mean().clamp(min=1e-6)
+    gain = ((scene + 0.05) / (own + 0.05)).clamp(0.5, 2) ** (COLOUR_PULL * freedom)
+    return (colour * gain).clamp(0, 1)

@@ -51,7 +51,8 @@ def warp_window(window: Window, layout: TokenLayout) -> Warp:
 @torch.no_grad()
 def build_conditioning(window: Window, codec: KeyframeCodec) -> Conditioning:
     warp = warp_window(window, codec.layout)
-    guide, evidence = make_guide(warp), weigh_evidence(warp, codec.layout)
+    shown = warp.without_coarse()
+    guide, evidence = make_guide(shown), weigh_evidence(shown, codec.layout)
     coverage = codec.layout.pool_to_cells(guide[:, 4])[:, None]
     cameras = window.cameras[codec.layout.latent_frames(len(window.cameras))]
     with torch.autocast(guide.device.type, enabled=False):
