@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from msd_geometry.paths import PRESETS, open_route
 from oracles import pose, write_capture
 
 ROOT = Path(__file__).parents[2]
@@ -15,6 +16,17 @@ def test_a_packages_example_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     exec(example, {})
+
+
+def test_the_keyframe_example_is_a_path(tmp_path):
+    (example,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/paths.md").read_text("utf-8"), re.DOTALL)
+    (tmp_path / "shot.toml").write_text(example)
+    assert open_route(tmp_path / "shot.toml").length == 63
+
+
+def test_every_preset_is_in_the_help_and_the_manual():
+    for page in ("docs/paths.md", "apps/src/msd/cli.py"):
+        assert [preset for preset in PRESETS if preset not in (ROOT / page).read_text("utf-8")] == []
 
 
 def test_every_link_leads_somewhere():

@@ -102,6 +102,15 @@ def test_a_run_never_replaces_its_own_input(run, tmp_path):
             run("out", path, *([source] if source else []))
 
 
+def test_a_run_writes_neither_among_the_photos_nor_over_a_users_file(run, capture, tmp_path):
+    with pytest.raises(InputError, match="is an input"):
+        run(capture / "images", source=capture / "images")
+    run("out", frames=9)
+    (tmp_path / "out/frames/edit.psd").write_text("mine")
+    with pytest.raises(InputError, match=r"edit\.psd"):
+        run("out", frames=9, save_frames=False)
+
+
 def still(matrix, picture_from=None):
     image = room(cameras([matrix if picture_from is None else picture_from], (144, 192))).images
     return Still(image, cameras([matrix], (144, 192)), (torch.arange(192) < 96).expand(144, -1))

@@ -97,6 +97,38 @@ def test_a_videos_rotation_is_applied(tmp_path, degrees):
     assert psnr(everything(write_video(tmp_path / "a.mp4", stored, rotation=degrees)), VIEWS.images) > 28
 
 
+def test_a_mirrored_video_is_mirrored(tmp_path):
+    content = bytearray(write_video(tmp_path / "a.mp4", PICTURES).read_bytes())
+    matrix = content.index(b"tkhd") + 44
+    content[matrix : matrix + 4] = (-65536).to_bytes(4, "big", signed=True)
+    (tmp_path / "a.mp4").write_bytes(content)
+    assert psnr(everything(tmp_path / "a.mp4"), VIEWS.images.flip(3)) > 28
+
+
+def test_reordered_frames_in_an_avi_keep_their_places(tmp_path):
+    capture = open_capture(write_video(tmp_path / "a.avi", PICTURES, "mpeg4", options={"g": "5", "bf": "2"}))
+    frames = [12, 4, 9, 13, 0]
+    assert [(capture.images([i], SIZE) - VIEWS.images).square().mean((1, 2, 3)).argmin() for i in frames] == frames
+
+
+def test_a_video_cut_between_keyframes_starts_at_its_first_whole_frame(tmp_path):
+    path = write_video(
+        tmp_path / "whole.mkv", PICTURES, options={"g": "6", "bf": "0", "sc_threshold": "0", "crf": "10"}
+    )
+    with av.open(path) as whole, av.open(tmp_path / "cut.mkv", "w") as cut:
+        stream = cut.add_stream_from_template(whole.streams.video[0])
+        for packet in list(whole.demux(video=0))[3:-1]:
+            packet.stream = stream
+            cut.mux(packet)
+    assert psnr(everything(tmp_path / "cut.mkv"), VIEWS.images[6:]) > 28
+
+
+def test_times_as_names_sort_by_value_and_a_broken_profile_is_ignored(tmp_path):
+    for name, picture in zip(("9.5", "10.05", "10.1"), PICTURES, strict=False):
+        Image.fromarray(picture).save(tmp_path / f"{name}.png", icc_profile=b"broken")
+    assert psnr(everything(tmp_path), VIEWS.images[:3]) > 55
+
+
 def test_a_header_that_miscounts_its_frames_is_not_believed(tmp_path):
     path = write_video(tmp_path / "a.avi", PICTURES, "mpeg4")
     content = bytearray(path.read_bytes())
@@ -154,6 +186,7 @@ def test_a_folder_must_hold_one_capture(tmp_path):
     with pytest.raises(InputError, match="holds no photos"):
         open_capture(tmp_path)
     write_video(tmp_path / "a.mp4", PICTURES)
+    write_photos(tmp_path, VIEWS[[0, 1]])
     assert torch.equal(everything(tmp_path), everything(tmp_path / "a.mp4"))
     write_video(tmp_path / "b.mp4", PICTURES)
     with pytest.raises(InputError, match="several videos"):

@@ -133,6 +133,14 @@ def test_a_path_from_another_scene_starts_from_the_last_observed_camera(tmp_path
     np.testing.assert_allclose(plan(tmp_path / name, anchor="world")[0], foreign, atol=1e-6)
 
 
+def test_starting_near_an_earlier_camera_is_no_sign_of_the_same_world_but_retracing_them_is(tmp_path):
+    filmed = [pose(x=0.2 * step) for step in range(10)]
+    (tmp_path / "other.txt").write_text(WRITERS["tum.txt"]([pose(z=0.1 * step) for step in range(5)]))
+    (tmp_path / "own.txt").write_text(WRITERS["tum.txt"](filmed))
+    np.testing.assert_allclose(plan(tmp_path / "other.txt", filmed)[0][0], filmed[-1], atol=1e-9)
+    np.testing.assert_allclose(plan(tmp_path / "own.txt", filmed)[0], filmed, atol=1e-9)
+
+
 def test_more_cameras_than_frames_play_at_their_own_speed(tmp_path):
     (tmp_path / "a.txt").write_text(tum_text([pose(x=0.001 * step) for step in range(900)], np.arange(900) / 100))
     poses, planned = plan(tmp_path / "a.txt", frames=17)

@@ -150,6 +150,13 @@ def test_poses_that_disagree_with_the_images_are_refused_with_the_likely_cause(t
         solve(folder, "capture")
 
 
+def test_one_wrong_pose_is_named(grainy):
+    flipped = (walk(8)[5] @ pose(yaw=0.5) @ OPENGL).tolist()
+    edit_json(grainy / "transforms.json", lambda content: content["frames"][5].update(transform_matrix=flipped))
+    with pytest.raises(InputError, match=r"5\.png: its pose misses"):
+        solve(grainy, "capture")
+
+
 def test_footage_that_cannot_be_reconstructed_is_refused(tmp_path):
     views = room(cameras(walk(4), SIZE))
     for name, images in (("noise", torch.rand(4, 3, *SIZE)), ("blank", torch.ones(4, 3, *SIZE))):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from msd.settings import ShotOptions
+from msd.settings import SampleOptions, ShotOptions
 from msd_geometry import InputError
 
 VIDEOS = ("video.mp4", "signals.mp4")
@@ -22,12 +22,14 @@ def check_destination(out: Path, options: ShotOptions, *inputs: object) -> None:
     for name in FILES + FRAME_FOLDERS * options.save_frames + (WORLD,) * options.save_world:
         if (out / name).exists() and name not in earlier:
             raise InputError(f"{out / name} exists and is not from an earlier run of msd; choose another --out")
-    if WORLD in earlier and not options.save_world:
+    if WORLD in earlier and not (options.save_world and isinstance(options, SampleOptions)):
         raise InputError(f"{out} holds a saved world, which this run would remove; choose another --out")
+    for file in (file for name in earlier & set(FRAME_FOLDERS) for file in (out / name).glob("[!.]*")):
+        if not (file.stem.isdecimal() and file.suffix == ".png"):
+            raise InputError(f"{file} is not from an earlier run of msd, and would be removed; choose another --out")
     for given in (Path(each).resolve() for each in inputs if isinstance(each, str | Path) and Path(each).exists()):
-        replaced = any(given.is_relative_to((out / name).resolve()) for name in earlier - {WORLD})
-        if replaced or (earlier and given == out.resolve()):
-            raise InputError(f"{given} is an input, which this run would replace; choose another --out")
+        if given == out.resolve() or any(given.is_relative_to((out / name).resolve()) for name in earlier - {WORLD}):
+            raise InputError(f"{given} is an input, which this run would change; choose another --out")
 
 
 @contextmanager

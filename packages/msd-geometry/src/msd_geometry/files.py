@@ -7,6 +7,7 @@ import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -14,7 +15,7 @@ from pydantic import ValidationError
 from msd_geometry.contracts import InputError, first_problem
 
 LARGEST_TEXT = 64 * 2**20
-LARGEST_NUMBER = 1e18
+LARGEST_NUMBER = 1e30
 
 Row = tuple[int, list[str]]
 """A line's number and its words."""
@@ -79,6 +80,8 @@ def visible_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
     """In natural order. Hidden files, such as the `._` twins that macOS leaves, are not among them."""
     with blaming(folder):
         files = [path for path in folder.iterdir() if path.suffix.lower() in suffixes and not path.name.startswith(".")]
+    if all(re.fullmatch(r"\d{1,20}\.\d+", path.stem) for path in files):
+        return sorted(filter(Path.is_file, files), key=lambda path: Decimal(path.stem))
     return sorted(filter(Path.is_file, files), key=lambda path: (natural_order(path.stem), path.name))
 
 

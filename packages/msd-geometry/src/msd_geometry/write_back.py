@@ -81,7 +81,7 @@ def _patch(frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Ten
 
 
 def _held_to_scene(colour: Tensor, coverage: Tensor, scene: Tensor) -> Tensor:
-    """Away from what is known, pull the mean colour towards the observed one, or it would wander from patch to patch."""
+    """Away from what is known, pull the mean colour towards the scene's, or it would wander from patch to patch."""
     nearby = blur_images(F.avg_pool2d(coverage, 8), 3)
     freedom = F.interpolate((1 - 2.5 * nearby).clamp(min=0), colour.shape[2:], mode="bilinear") * (1 - coverage)
     own = (colour * freedom).mean((2, 3), keepdim=True) / freedom.mean().clamp(min=1e-6)

@@ -17,7 +17,7 @@ from msd_geometry.files import blaming, natural_order, read_rows, read_text
 from msd_geometry.poses import quaternion_poses
 
 LARGEST_IMAGE_LIST = 2**30
-_MODEL_FOLDERS = ("sparse/0", "sparse", "colmap/sparse/0", "0", ".")
+_MODEL_FOLDERS = ("sparse/0", "sparse", "sparse/1", "sparse/2", "colmap/sparse/0", "0", ".")
 _CAMERA_MODELS = {
     0: ("SIMPLE_PINHOLE", "f cx cy"),
     1: ("PINHOLE", "fx fy cx cy"),

@@ -1,5 +1,6 @@
 """Telling what kind of capture a file or folder is."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,8 @@ VIDEO_SUFFIXES = (
     ".wmv",
     ".gif",
 )
+STRAY_PICTURES = 3
+"""Beside a video, this many are taken for its thumbnails."""
 _TRANSFORMS = ("transforms.json", "transforms_train.json", "nerfstudio/transforms.json", "colmap/transforms.json")
 
 
@@ -60,11 +63,15 @@ def _open_folder(name: str, folder: Path) -> Capture:
     photos, videos = visible_files(folder, PHOTO_SUFFIXES), visible_files(folder, VIDEO_SUFFIXES)
     if len(photos) < 2 and (folder / "images").is_dir():
         photos = visible_files(folder / "images", PHOTO_SUFFIXES)
-    if videos and len(photos) < 2:
-        return _open_video(name, _only(folder, videos, "videos"))
+    # A live photo's video shares its name.
+    videos = [video for video in videos if len(photos) < 2 or video.stem not in {photo.stem for photo in photos}]
+    if videos and len(photos) <= STRAY_PICTURES:
+        capture = _open_video(name, video := _only(folder, videos, "videos"))
+        return replace(capture, notes=(*capture.notes, f"Reading {video}."))
     if not photos:
         raise InputError(f"{folder}: it holds no photos, video, transforms.json, COLMAP model or rgb.txt")
-    return open_photos(name, photos)
+    notes = (f"Reading the {len(photos)} photos of {folder}; name {videos[0]} to use that instead.",) if videos else ()
+    return replace(open_photos(name, photos), notes=notes)
 
 
 def _open_described(name: str, path: Path) -> Capture:

@@ -34,7 +34,7 @@ class Lens:
         width = self.size[1]
         if not all(FOCAL_RANGE[0] * width < focal < FOCAL_RANGE[1] * width for focal in (self.fx, self.fy)):
             raise ValueError(f"focal lengths {self.fx:g} and {self.fy:g} cannot be pixels of an image {width:g} wide")
-        if not (min(self.size) > 0 and abs(self.cx) < 10 * width and abs(self.cy) < 10 * self.size[0]):
+        if not (min(self.size) > 0 and abs(self.cx / width - 0.5) < 2 and abs(self.cy / self.size[0] - 0.5) < 2):
             raise ValueError(f"the principal point {self.cx:g}, {self.cy:g} is far outside the image")
 
     @classmethod

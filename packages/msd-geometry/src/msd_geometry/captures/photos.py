@@ -4,10 +4,12 @@ import io
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Literal
+from unicodedata import normalize
 
 import numpy as np
 import torch
@@ -24,6 +26,7 @@ from msd_geometry.files import blaming
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".avif", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm")
 LARGEST_IMAGE = 64_000_000
+_ACCENTS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 _FORMATS = ("JPEG", "PNG", "HEIF", "AVIF", "WEBP", "TIFF", "BMP", "PPM")
 _CLOCKWISE_TURNS = {6: 1, 3: 2, 8: 3}
 """By EXIF orientation."""
@@ -61,14 +64,19 @@ class Listed:
 def find_image(root: Path, name: str) -> Path:
     """The file that a camera file means, or if there is none, the path as written.
 
-    A download may hold only reduced copies, as in `images_4/`, and a name may lack its suffix or differ in its case.
+    A download may hold only reduced copies, as in `images_4/`, and a name may lack its suffix or differ in its case
+    or in how its accents are encoded.
     """
     written = root / name
     folder, *rest = Path(name).parts or [""]
     reduced = [root.joinpath(f"{folder}_{factor}", *rest) for factor in (2, 4, 8) if rest]
     for place in (written, *reduced, root / "images" / written.name if Path(name).is_absolute() else written):
         suffixes = ("", ".png", ".jpg") if place.suffix.lower() not in PHOTO_SUFFIXES else ("",)
-        for spelling in (place.name, place.stem + place.suffix.swapcase()):
+        for spelling in (
+            place.name,
+            place.stem + place.suffix.swapcase(),
+            *(normalize(form, place.name) for form in _ACCENTS),
+        ):
             for path in (place.parent / f"{spelling}{suffix}" for suffix in suffixes):
                 if path.is_file():
                     return path
@@ -131,14 +139,17 @@ def read_photo(path: Path, size: Size) -> Tensor:
         stored.draft(None, (2 * max(size), 2 * max(size)))
         image = ImageOps.exif_transpose(stored)
         profile = image.info.get("icc_profile") if image.mode in ("RGB", "RGBA") else None
-        if image.mode.startswith("I"):
-            # Pillow clips 16-bit gray to white instead of scaling it.
-            image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
+        if image.mode.startswith(("I", "F")):
+            # Pillow clips deep gray instead of scaling it.
+            levels = np.nan_to_num(np.asarray(image)) * (255 if image.mode == "F" else 1 / 257)
+            image = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         image = image.convert("RGB").resize(size[::-1], Image.Resampling.BICUBIC)
         if profile:
-            ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), inPlace=True)
+            # Viewers show a picture whose profile is broken as sRGB.
+            with suppress(ImageCms.PyCMSError):
+                ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), inPlace=True)
     return torch.from_numpy(np.array(image)).permute(2, 0, 1) / 255
 
 
@@ -163,7 +174,7 @@ def _read_plane(path: Path, shape: Size, turns: int, unit: float | None, size: S
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
-    failures = SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError, ImageCms.PyCMSError
+    failures = SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError
     with blaming(path, *failures), warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         if not path.stat().st_size:
             raise ValueError("the file is empty")

@@ -12,7 +12,7 @@ from msd_geometry.captures.lens import Lens
 from msd_geometry.captures.photos import Listed, open_listed, open_photos, read_header
 from msd_geometry.contracts import InputError
 from msd_geometry.files import blaming, parse_numbers, read_rows, read_text
-from msd_geometry.poses import Poses, interpolate_poses, quaternion_poses
+from msd_geometry.poses import Poses, interpolate_poses, make_poses, quaternion_poses
 
 DEPTH_UNIT = 1 / 5000
 DEPTH_SECONDS, POSE_SECONDS = 0.04, 0.1
@@ -32,14 +32,18 @@ def read_trajectory(path: Path) -> tuple[NDArray[np.float64], Poses]:
     table = np.array(parse_numbers(path, rows, 8))
     poses = quaternion_poses(table[:, 4:], table[:, 1:4], [f"line {number}" for number, _ in rows], path)
     times, first = np.unique(table[:, 0], return_index=True)
-    return times, poses[first]
+    # Some recorders write nanoseconds.
+    return times / (1e9 if times[0] > 1e15 else 1), poses[first]
 
 
 def open_tum(name: str, folder: Path) -> Capture:
     times, images = _stream(folder / "rgb.txt")
-    if not (folder / "groundtruth.txt").exists():
+    if (folder / "groundtruth.txt").exists():
+        pose_times, poses = read_trajectory(folder / "groundtruth.txt")
+    elif len(images) == 1:
+        pose_times, poses = times, make_poses(np.eye(3), np.zeros((1, 3)))
+    else:
         return replace(open_photos(name, images), notes=(f"{folder} has no groundtruth.txt; only its colour is used.",))
-    pose_times, poses = read_trajectory(folder / "groundtruth.txt")
     has_pose = _nearest(pose_times, times)[1] <= POSE_SECONDS
     depths: list[Path | None] = [None] * len(images)
     if (folder / "depth.txt").exists():

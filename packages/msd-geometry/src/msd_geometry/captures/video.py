@@ -37,11 +37,15 @@ class Video:
             if stream.width * stream.height > LARGEST_IMAGE:
                 raise ValueError(f"its frames are larger than the limit of {LARGEST_IMAGE // 10**6} megapixels")
             self._stream, stream.thread_type = stream, "AUTO"
+            self._counted = self._container.format.name == "avi"
             self._times, self._keyframes = self._index()
             first = self._decode(0)
-        self._turns = round(first.rotation / 90) % 4
+        # A video that was cut between keyframes starts with packets that cannot be decoded.
+        lost, self._position = self._position or 0, None
+        self._times, self._keyframes = self._times[lost:], [max(0, keyframe - lost) for keyframe in self._keyframes]
+        self._sideways, self._flips = _orientation(first)
         stored = first.height, round(first.width * (stream.sample_aspect_ratio or 1))
-        self.size = stored[::-1] if self._turns % 2 else stored
+        self.size = stored[::-1] if self._sideways else stored
         self.seconds = (np.array(self._times) - self._times[0]) * float(stream.time_base or 1)
 
     def frames(self) -> list[Frame]:
@@ -65,7 +69,10 @@ class Video:
         if not packets:
             raise ValueError("it has no frames")
         packets.sort()
-        return [time for time, _ in packets], [0, *(index for index, (_, key) in enumerate(packets) if key)]
+        # Where frames are both counted and reordered, only the start is a sure place to count from.
+        seekable = not (self._counted and self._stream.codec_context.has_b_frames)
+        keyframes = [index for index, (_, key) in enumerate(packets) if key and seekable]
+        return [time for time, _ in packets], [0, *keyframes]
 
     def _keyframe_before(self, index: int) -> int:
         return self._keyframes[bisect_right(self._keyframes, index) - 1]
@@ -83,7 +90,7 @@ class Video:
             self._position = keyframe - 1
         for frame in self._decoded:
             # AVI's times are in decoding order, so its frames are counted.
-            self._position = self._position + 1 if kind == "avi" else bisect_right(self._times, frame.pts or 0) - 1
+            self._position = self._position + 1 if self._counted else bisect_right(self._times, frame.pts or 0) - 1
             if frame.is_corrupt:
                 break
             if self._position >= index:
@@ -91,7 +98,7 @@ class Video:
         raise ValueError("the file is truncated or damaged")
 
     def _read(self, index: int, size: Size) -> Tensor:
-        height, width = size[::-1] if self._turns % 2 else size
+        height, width = size[::-1] if self._sideways else size
         with blaming(f"{self._path}: frame {index} cannot be decoded", av.FFmpegError):
             frame = self._decode(index)
             hdr = frame.color_trc in (PQ, HLG)
@@ -100,4 +107,12 @@ class Video:
             )
         pixels = torch.from_numpy(scaled.to_ndarray().astype(np.float32))
         colour = tone_map(pixels / 65535, frame.color_trc) if hdr else pixels / 255
-        return colour.rot90(self._turns).permute(2, 0, 1)
+        return (colour.transpose(0, 1) if self._sideways else colour).flip(self._flips).permute(2, 0, 1)
+
+
+def _orientation(frame: av.VideoFrame) -> tuple[bool, list[int]]:
+    """Whether to transpose the picture, and which axes to flip after that. A selfie's matrix may mirror it."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    sideways = abs(b) > abs(a)
+    return sideways, [axis for axis, sign in enumerate((b, c) if sideways else (d, a)) if sign < 0]

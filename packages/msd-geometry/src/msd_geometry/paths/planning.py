@@ -21,8 +21,9 @@ Route = str | Keyframes | CameraFile
 """A path before it meets a scene: a preset's name, or a file's content."""
 Anchor = Literal["auto", "world", "start"]
 
-ON_TRACK = (0.15, math.cos(math.radians(20)))
-"""How near to one of the capture's cameras, in scene depths and in direction, a path in its world starts."""
+ON_TRACK = (0.15, 20)
+"""In scene depths and degrees: how near to the last observed camera a path that goes on from it starts."""
+SAME_CAMERA = (0.01, 1)
 SEES_SCENE = 0.2
 SHORTENING = 0.9
 
@@ -131,11 +132,19 @@ def _timed_cameras(file: CameraFile, last: Cameras, frames: int, fps: float) -> 
 
 
 def _in_world(cameras: Cameras, file: CameraFile, stage: Stage, track: Poses) -> bool:
-    first = cameras.world_from_camera[0]
-    near = (track[:, :3, 3] - first[:3, 3]).norm(dim=1) < ON_TRACK[0] * stage.depth
+    poses = cameras.world_from_camera
+
+    def near(these: Poses, those: Poses, distance: float, degrees: float) -> Tensor:
+        close = (
+            torch.cdist(these[:, :3, 3] - those[0, :3, 3], those[:, :3, 3] - those[0, :3, 3]) < distance * stage.depth
+        )
+        return (close & (these[:, :3, 2] @ those[:, :3, 2].T >= math.cos(math.radians(degrees)) - 1e-9)).any(1)
+
     if file.kind != "transforms.json":
-        return bool((near & (track[:, :3, 2] @ first[:3, 2] > ON_TRACK[1])).any())
+        # Unrelated files all start near the origin, so being near just any camera proves nothing.
+        retraces = near(poses[:8], track, *SAME_CAMERA).all()
+        return bool(retraces or near(poses[:1], stage.opening.world_from_camera[-1:], *ON_TRACK))
     # This is the capture's own format, so a camera anywhere around the scene is believed.
     projected = cameras[:1].project(stage.surfaces.T[None])
     in_sight = cameras.in_view(projected) & (projected[:, 2] < 4 * stage.depth)
-    return bool(near.any() or in_sight.float().mean() > SEES_SCENE)
+    return bool(near(poses[:1], track, ON_TRACK[0], 180) or in_sight.float().mean() > SEES_SCENE)

@@ -62,6 +62,7 @@ def check_poses(observation: Observation, with_depth: bool) -> None:
             refuse("poses miss its images", given, f"Most likely {cause}; undoing that leaves {best * pixels:.1f} px")
         if given > UNUSABLE * diagonal:
             refuse("poses miss its images", given, "Check their order and the focal length, or give the images alone")
+    _refuse_a_stray_pose(observation, cameras, pixels)
     if with_depth:
         column, row = matches.first_pixel.astype(int).T
         depth = observation.capture.depth(observation.frames, cameras.size).numpy()
@@ -71,6 +72,22 @@ def check_poses(observation: Observation, with_depth: bool) -> None:
         if telling.sum() >= FEWEST_MATCHES:
             factor = float(np.median(fit.inverse_depth[telling] / inverse[telling]))
             given, scaled = error(cameras, inverse, telling), error(cameras, factor * inverse, telling)
-            if given > 3 * HARMLESS * diagonal and scaled < CONVINCING * given and not 0.8 < factor < 1.25:
+            # The distance between two neighbouring cameras can be off by much, and that of many cannot.
+            slack = 1.3 if len(cameras) >= 6 else 4
+            if given > 3 * HARMLESS * diagonal and scaled < CONVINCING * given and not 1 / slack < factor < slack:
                 cause = f"Most likely they are in different units: the depth is {factor:.3g} times what the poses imply"
                 refuse("depth misses its poses", given, f"{cause}. Rescale one, or use --geometry stereo")
+
+
+def _refuse_a_stray_pose(observation: Observation, cameras: Cameras, pixels: float) -> None:
+    """One that fits none of the several views it matches."""
+    matches = observation.matches.flat
+    error = fit_matches(cameras, matches).error
+    for view, frame in enumerate(observation.frames):
+        own = matches.first == view
+        misses = [float(np.median(error[own & (matches.second == other)])) for other in np.unique(matches.second[own])]
+        if len(misses) > 1 and own.sum() >= FEWEST_MATCHES and min(misses) > 3 * UNUSABLE * np.hypot(*cameras.size):
+            raise InputError(
+                f"{observation.capture.frames[frame].name}: its pose misses the other images by "
+                f"{min(misses) * pixels:.0f} px when features are reprojected; correct it, or remove the frame"
+            )

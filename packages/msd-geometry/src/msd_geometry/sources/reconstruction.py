@@ -75,6 +75,8 @@ def reconstruct(
     views = source.measure(observation, size)
     capture, frames = observation.capture, list(observation.frames)
     usable = capture.usable(frames, size)
+    if not (usable & (views.depth > 0)).any():
+        raise InputError(f"{capture.name}: its masks leave nothing to remember; black marks what to leave out")
     if not usable.all():
         views = replace(views, confidence=usable * (1.0 if views.confidence is None else views.confidence))
     views = replace(views, cameras=views.cameras.relative_to(capture.cameras(observed, size)))
