@@ -13,7 +13,7 @@ from msd.pictures import to_bytes
 from msd.runtime import ChosenModel, Stopwatch
 from msd.settings import ShotOptions, WriteBack
 from msd.shot import FOLLOW_CAPTURE, Shot, plan_shot
-from msd_geometry import Cameras, InputError
+from msd_geometry import Cameras, InputError, splat
 from msd_geometry.captures import Capture
 from msd_geometry.paths.moves import Move, Offsets, move_cameras
 from msd_geometry.poses import interpolate_poses
@@ -34,6 +34,9 @@ FAR_ENDS = {
     "moving_back": [Offsets(right=0.12, yaw=190)],
     "multi_visit": [Offsets(right=0.12, yaw=190), Offsets(right=-0.1, yaw=-110)],
 }
+HEADINGS = ((1, 0.0), (-1, 0.0), (1, 40.0), (-1, 40.0), (1, 100.0))
+"""Sides and further turns to try, until enough of the place is unseen."""
+MOST_SEEN = 0.75
 SAMPLED_EVERY = 16
 """Of the frames between the stops, a pair in this many is scored for energy and camera error."""
 
@@ -55,8 +58,17 @@ def plan_tour(capture: Capture, benchmark: Benchmark, away: int, device: torch.d
         raise InputError(f"{capture.name}: it has no frames to score against")
     stage, count, true_camera = shot.stage(), len(shot.opening), shot.capture_cameras[-1:]
 
+    def aimed(offsets: Offsets, side: int, further: float) -> Cameras:
+        mirrored = replace(offsets, right=side * offsets.right, yaw=side * (offsets.yaw + further))
+        return move_cameras(Move(mirrored, np.zeros(1, np.intp)), stage)
+
+    def seen_share(heading: tuple[int, float]) -> float:
+        return float(splat(shot.world.observed, aimed(PLACE, *heading).relative_to(stage.opening)).coverage.mean())
+
+    heading = next((each for each in HEADINGS if seen_share(each) < MOST_SEEN), HEADINGS[0])
+
     def at(offsets: Offsets) -> Cameras:
-        return move_cameras(Move(offsets, np.zeros(1, np.intp)), stage)
+        return aimed(offsets, *heading)
 
     legs = [("start", 0, stage.opening[-1:]), ("truth", 11, true_camera), ("place", 32, at(PLACE))]
     for far in FAR_ENDS[benchmark]:
