@@ -5,13 +5,14 @@ import torch
 
 from msd_evidence import pixel_knownness, trust_regions, weigh_evidence
 from msd_geometry import build_memory, splat
+from msd_geometry.splat import pass_through
 from msd_schedule import TokenLayout
 from oracles import cameras, pose, ray_cast, sweep
 
 
 def evidence_for(views):
     path = cameras(sweep(21)[::4])
-    return weigh_evidence(splat(build_memory(views), path, {0: views.images[0]}), TokenLayout("keyframe"))
+    return weigh_evidence(pass_through(splat(build_memory(views), path), views.images[:1]), TokenLayout("keyframe"))
 
 
 def test_recolouring_leaves_knownness_alone():
