@@ -15,7 +15,7 @@ from msd_geometry.poses import make_poses
 from msd_geometry.sources.interface import Observation, Placement
 from msd_geometry.sources.placing import lens_groups, placed_frame
 
-FIRST_PAIR_DEGREES = (3.0, 1.0)
+FIRST_PAIR_DEGREES = (10.0, 3.0, 1.0)
 """The parallax asked of the first two views, tried in turn."""
 LENS_GAIN = 0.93
 """A focal length or distortion replaces the first guess if it cuts the reprojection error to this share."""
@@ -41,11 +41,13 @@ def solve_structure(observation: Observation) -> Placement | None:
             bar.n = 0
             found = pycolmap.incremental_mapping(database, folder, folder, options, next_image_callback=advance)
             models += found.values()
-            if any(model.num_reg_images() >= 0.9 * count for model in models):
+            # One narrow start can settle on the scene turned inside out, so two are always compared.
+            if degrees < FIRST_PAIR_DEGREES[0] and any(model.num_reg_images() >= 0.9 * count for model in models):
                 break
     if not models:
         return None
-    model = max(models, key=lambda model: model.num_reg_images())
+    most = max(model.num_reg_images() for model in models)
+    model = min((model for model in models if model.num_reg_images() >= 0.95 * most), key=_mean_error)
     if free_lens:
         model = _lens_if_real(_lens_if_real(model, distortion=False), distortion=True)
     return _placement(observation, model)
@@ -105,11 +107,12 @@ def _lens_if_real(model: pycolmap.Reconstruction, distortion: bool) -> pycolmap.
         config.add_image(image)
     config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
     pycolmap.create_default_bundle_adjuster(options, config, bent).solve()
-    errors = []
-    for each in (model, bent):
-        each.update_point_3d_errors()
-        errors.append(each.compute_mean_reprojection_error())
-    return bent if errors[1] < LENS_GAIN * errors[0] else model
+    return bent if _mean_error(bent) < LENS_GAIN * _mean_error(model) else model
+
+
+def _mean_error(model: pycolmap.Reconstruction) -> float:
+    model.update_point_3d_errors()
+    return model.compute_mean_reprojection_error()
 
 
 def _placement(observation: Observation, model: pycolmap.Reconstruction) -> Placement | None:
