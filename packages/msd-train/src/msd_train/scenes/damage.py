@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from msd_geometry import Views
 from msd_geometry.images import blur_images, sample_images
-from msd_geometry.views import UNCONFIRMED
+from msd_geometry.views import UNCONFIRMED, scene_depth
 from msd_train.scenes.dice import Dice
 from msd_train.scenes.raycast import SKY_DEPTH
 
@@ -46,7 +47,19 @@ def damage_views(views: Views, seed: str) -> Views:
     twist[:, :3, 3] = 0.002 * drift[:, 3:6]
     cameras = replace(views.cameras, world_from_camera=views.cameras.world_from_camera @ twist.matrix_exp())
     gain = (0.03 * drift[:, 6:7] + 0.006 * drift[:, 6:]).exp().to(device)
-    # Stereo leaves much of a picture unconfirmed, though most of that is right.
-    unconfirmed = dice.chance(0.4) & (dice.smooth_noise(count, size, dice.randint(4, 30)) > dice.uniform(-0.7, 1))
-    confidence = torch.where(unconfirmed, UNCONFIRMED, 1.0).to(device)
-    return Views(cameras, (views.images * gain[..., None, None]).clamp(0, 1), depth, confidence)
+    damaged = Views(cameras, (views.images * gain[..., None, None]).clamp(0, 1), depth)
+    return _as_from_stereo(damaged, views.depth >= SKY_DEPTH, dice) if dice.chance(0.45) else damaged
+
+
+def _as_from_stereo(views: Views, sky: Tensor, dice: Dice) -> Views:
+    """Stereo leaves the sky, silhouettes and patches unconfirmed. Their error opens ragged holes as the camera moves."""
+    count, size, device = len(views.cameras), views.cameras.size, views.depth.device
+    # Neighbouring views fail in much the same places.
+    patches = dice.smooth_noise(1, size, dice.randint(4, 30)) + 0.5 * dice.smooth_noise(count, size, 40)
+    inverse = torch.where(views.depth > 0, 1 / views.depth, 0)
+    softened = blur_images(inverse[:, None], 2.0)[:, 0]
+    unconfirmed = (patches > dice.uniform(-0.3, 1.5)).to(device) | ((softened - inverse).abs() > 0.1 * softened)
+    error = torch.where(sky, 0.05, torch.where(unconfirmed, dice.choice([0.05, 0.15, 0.15]), dice.uniform(0.01, 0.05)))
+    farthest = dice.log_uniform(8, 200) * scene_depth(views.depth)
+    depth = views.depth.clamp(max=farthest) * (0.4 * error * dice.smooth_noise(count, size, 20).to(device)).exp()
+    return replace(views, depth=depth, confidence=torch.where(unconfirmed | sky, UNCONFIRMED, 1.0), depth_error=error)

@@ -46,6 +46,8 @@ def make_scene(seed: str, frames: int, size: Size, device: torch.device, open_ai
     lamp = torch.tensor([dice.uniform(-spread, spread), dice.uniform(-spread, spread), lamp_height])
 
     blue = torch.tensor([0.3, 0.52, 0.88]).lerp(torch.tensor(0.85), dice.random() ** 2)[:, None, None]
+    # A camera exposed for the ground often clips the sky.
+    blue = blue * dice.choice([1, 1, 1.25, 1.6])
     sky = blue.lerp(torch.tensor(0.97), torch.sigmoid(2 * fractal_noise(dice, 1.7) - dice.uniform(0, 5)))
     levels = blur_levels(torch.stack([*layout.textures, sky]).clamp(0, 1))
     atlas = F.pad(levels, (1, 1, 1, 1, 0, 0), mode="circular").permute(1, 2, 0, 3, 4).contiguous()
