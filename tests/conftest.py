@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import msd
 from msd_model import CodecConfig, DiT, DiTConfig, KeyframeCodec, Model, SamplingDefaults, save_checkpoint
 from oracles import room, sweep, walk, write_capture
 
@@ -11,6 +12,47 @@ from oracles import room, sweep, walk, write_capture
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("MSD_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+def random_pipeline(folder, vace):
+    from random_wan import write_random_wan
+
+    write_random_wan(folder, vace=vace)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def wan(tmp_path_factory):
+    return random_pipeline(tmp_path_factory.mktemp("wan"), vace=False)
+
+
+@pytest.fixture(scope="session")
+def vace(tmp_path_factory):
+    return random_pipeline(tmp_path_factory.mktemp("vace"), vace=True)
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory, wan):
+    """A cache of 9-frame clips: two scenes for training and one for validation."""
+    root = tmp_path_factory.mktemp("clips")
+    for index in range(3):
+        write_capture(root / f"scenes/{index}", sweep(20 + index)[index:])
+    options = msd.PrepareOptions(base=str(wan), size=(32, 48), frames=9, observe=5, clips_per_scene=2)
+    msd.prepare(root / "scenes", root / "cache", options)
+    return root / "cache"
+
+
+@pytest.fixture(scope="session")
+def wan_checkpoint(tmp_path_factory, clips):
+    options = {"steps": 2, "batch": 1, "learning_rate": 0.5, "validation_clips": 0}
+    return msd.train(
+        "expF_sync", msd.TrainOptions(backbone="wan", data=clips, out=tmp_path_factory.mktemp("run"), **options)
+    )
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ import torch
 
 from msd import __version__
 from msd.cli import Train, main
-from msd.settings import ModelOptions
+from msd.settings import ModelOptions, TrainOptions
 from msd_model import load_model
 from msd_schedule import CalendarName
-from msd_train import EXPERIMENTS
+from msd_train import EXPERIMENTS, Experiment
 from oracles import cameras, room, to_bytes, walk, write_video
 
 ROOT = Path(__file__).parents[2]
@@ -49,7 +49,7 @@ def test_training_says_what_it_does_and_writes_a_checkpoint_that_sample_uses(cap
     )
     assert json.loads(Path("out/report.json").read_text())["settings"]["calendar"] == "sync"
     with pytest.raises(SystemExit, match="2"):
-        main(["train", "expF_sync", "--out", "runs/expF_sync"])
+        main(["train", "expF", "--out", "runs/expF_sync"])
     assert "already holds a checkpoint" in capsys.readouterr().err
 
 
@@ -114,6 +114,7 @@ def test_heavy_libraries_load_only_where_used(module, unwanted):
 def test_the_command_line_offers_every_calendar_and_experiment():
     assert get_args(get_type_hints(Train)["experiment"]) == tuple(EXPERIMENTS)
     assert ModelOptions.model_fields["calendar"].annotation == CalendarName | None
+    assert set(Experiment.model_fields) - {"clips"} <= set(TrainOptions.model_fields)
 
 
 def test_the_root_wheel_needs_what_its_members_need():

@@ -8,8 +8,9 @@ from safetensors.torch import save_file
 
 from msd_geometry import InputError, World, build_memory, overlay, splat, write_back
 from msd_geometry.sources import depth_of_frames, source_for_bare_frames
+from msd_geometry.tensor_files import load_tensors
 from msd_geometry.visibility import true_visibility
-from msd_geometry.world_file import StoredWorld, load_tensors, load_world, save_world
+from msd_geometry.world_file import StoredWorld, load_world, save_world
 from oracles import cameras, pose, psnr, room, walk
 
 SIZE = (72, 96)

@@ -14,18 +14,14 @@ def test_a_checkpoint_loads_what_was_saved(tiny_model, tiny_checkpoint):
 
 
 def test_a_failed_save_keeps_the_old_model_and_a_good_one_replaces_it(tiny_model, tiny_checkpoint, monkeypatch):
-    write = checkpoint.write_atomically
-
-    def fill_the_disk(path, content):
-        if path.name == "model.json":
-            raise OSError("No space left on device")
-        write(path, content)
+    def fill_the_disk(*_):
+        raise OSError("No space left on device")
 
     tiny_model.dit.zero_output()
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(checkpoint, "write_atomically", fill_the_disk)
+        patch.setattr(checkpoint, "write_json", fill_the_disk)
         save_checkpoint(tiny_checkpoint, tiny_model.codec, tiny_model.dit, tiny_model.defaults, {})
-    assert load_model(tiny_checkpoint).dit.velocity_out.weight.any()
+    assert load_model(tiny_checkpoint).dit.velocity_out.weight.any() and len(list(tiny_checkpoint.iterdir())) == 3
     save_checkpoint(tiny_checkpoint, tiny_model.codec, tiny_model.dit, tiny_model.defaults, {})
     assert not load_model(tiny_checkpoint).dit.velocity_out.weight.any()
     assert len(list(tiny_checkpoint.iterdir())) == 3

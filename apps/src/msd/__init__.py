@@ -3,17 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from msd.settings import SampleOptions, ShotOptions
+from msd.settings import PrepareOptions, SampleOptions, ShotOptions, TrainOptions
 
 if TYPE_CHECKING:
     from msd.api import preview, sample
+    from msd.preparing import prepare
+    from msd.training import train
 
 __version__ = "0.1.0"
-__all__ = ["SampleOptions", "ShotOptions", "preview", "sample"]
+__all__ = ["PrepareOptions", "SampleOptions", "ShotOptions", "TrainOptions", "prepare", "preview", "sample", "train"]
+_MODULES = {"prepare": "preparing", "preview": "api", "sample": "api", "train": "training"}
 
 
 def __getattr__(name: str) -> object:
     # Importing torch takes seconds, which `msd --help` should not wait for.
-    if name in __all__:
-        return getattr(import_module("msd.api"), name)
+    if name in _MODULES:
+        return getattr(import_module(f"msd.{_MODULES[name]}"), name)
     raise AttributeError(f"module 'msd' has no attribute {name!r}")

@@ -9,10 +9,11 @@ from tqdm import tqdm
 from msd.filming import Take
 from msd.footage import FootageWriter, frame_name
 from msd.judging import Judge
+from msd.models import open_model
 from msd.outputs import REPORT, TRANSFORMS, WORLD, check_destination, staged_folder
 from msd.report import Report
 from msd.resuming import PROGRESS, Tally, fingerprint, load_progress, save_progress
-from msd.runtime import Stopwatch, choose_device, describe_device, open_model, say
+from msd.runtime import Stopwatch, choose_device, describe_device, say
 from msd.settings import SampleOptions, ShotOptions
 from msd.shot import plan_shot
 from msd_geometry.captures import Capture, cameras_to_json
@@ -46,12 +47,16 @@ def _run(
     with stopwatch("loading"):
         model = None if sampling is None else open_model(sampling, device)
     shot = plan_shot(source, path, options, device, stopwatch)
-    take = Take(shot, model, stopwatch, sampling.write_back if sampling else "off")
+    take = Take(shot, None, stopwatch)
+    if model is not None and sampling is not None:
+        with stopwatch("loading"):
+            model.move_to(device)
+        take = Take(shot, model, stopwatch, sampling.write_back, sampling.restore_detail, sampling.save_world)
     observed, size = len(shot.opening), shot.cameras.size
     new = len(shot.cameras) - observed
     settings = options.model_dump(mode="json") | {"size": list(size), "observe": observed}
     if model is not None:
-        settings["calendar"] = model.sampler.calendar
+        settings |= model.settings.model_dump(include={"calendar", "prompt", "negative_prompt", "guidance"})
     say(f"Model: {model.describe() if model else 'none'}. Device: {describe_device(device)}.")
     say(f"{observed} observed and {new} new frames at {size[0]}x{size[1]}.")
 
@@ -93,8 +98,8 @@ def _film(take: Take, writer: FootageWriter, scratch: Path) -> Tally:
         say(f"Going on from frame {take.filmed}, where an earlier run stopped.")
     judge = None if shot.truth is None else Judge(shot, shot.truth, Scorer(tally.scores))
     with tqdm(total=len(shot.cameras), initial=tally.filmed, desc="filming", unit="frame") as bar:
-        forwards = count(1)
-        take.on_step = lambda: bar.set_postfix_str(f"{next(forwards)} forward passes")
+        steps = count(1)
+        take.on_step = lambda: bar.set_postfix_str(f"{next(steps)} steps")
         while not take.finished:
             first_new = take.filmed
             with writer.window(tally.windows):

@@ -3,13 +3,21 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import tyro
 from pydantic import ValidationError
 from tyro.conf import Positional
 
-from msd.settings import EvalOptions, SampleOptions, ShotOptions, TrainingOptions
+from msd.settings import (
+    EvalOptions,
+    ExperimentName,
+    PrepareOptions,
+    SampleOptions,
+    ShotOptions,
+    TrainingOptions,
+    TrainOptions,
+)
 
 if TYPE_CHECKING:
     from msd.report import Report
@@ -71,23 +79,38 @@ class Preview(_Shot):
 
 
 @dataclass(frozen=True)
-class Train:
-    """Train the small backbone on procedural scenes."""
+class Prepare:
+    """Turn a tree of captures into a cache of training clips. Run it again to resume."""
 
-    experiment: Positional[Literal["uniform", "psdedit", "expE", "expE_sync", "expF", "expF_sync", "expJ", "mixed"]]
-    """What the model is told, and on which calendars it trains."""
-    options: Annotated[TrainingOptions, _FLAT]
-    backbone: Literal["small"] = "small"
-    """The size of the transformer."""
-    codec: str | None = None
-    """Start from scratch on this checkpoint's codec. By default, the shipped one."""
-    init: str | None = None
-    """Continue from this checkpoint, codec included: small, or a folder."""
+    dataset: Positional[Annotated[Path, tyro.conf.arg(metavar="DATASET")]]
+    """A folder with captures at any depth, such as a DL3DV download."""
+    out: Path
+    """Folder for the cache."""
+    options: Annotated[PrepareOptions, _FLAT]
 
     def run(self) -> None:
-        from msd.training import run_training
+        from msd.preparing import prepare
 
-        _announce(run_training(self.experiment, self.options, self.codec, self.init))
+        result = prepare(self.dataset, self.out, self.options)
+        print(f"Made {result.made} clips, and found {result.found} made. Scenes with problems: {len(result.skipped)}.")
+        print(f"Train on them with: msd train expF_sync --backbone wan --data {self.out}")
+
+
+@dataclass(frozen=True)
+class Train:
+    """Train the small backbone or fine-tune Wan. Run the same command again to resume."""
+
+    experiment: Positional[ExperimentName]
+    """What the model is told, and on which calendars it trains."""
+    options: Annotated[TrainOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.training import train
+        from msd_train.ranks import Ranks
+
+        checkpoint = train(self.experiment, self.options)
+        if Ranks.from_environment().first:
+            _announce(checkpoint)
 
 
 @dataclass(frozen=True)
@@ -97,7 +120,7 @@ class TrainCodec:
     options: Annotated[TrainingOptions, _FLAT]
 
     def run(self) -> None:
-        from msd.training import run_codec_training
+        from msd.codec_training import run_codec_training
 
         folder = run_codec_training(self.options)
         print(f"Wrote {folder}. Use it with: msd train EXPERIMENT --codec {folder}")
@@ -112,7 +135,7 @@ class TuneDecoder:
     options: Annotated[TrainingOptions, _FLAT]
 
     def run(self) -> None:
-        from msd.training import run_decoder_tuning
+        from msd.codec_training import run_decoder_tuning
 
         _announce(run_decoder_tuning(self.model, self.options))
 
@@ -145,7 +168,7 @@ def _summarise(report: "Report", out: Path) -> None:
 def main(arguments: list[str] | None = None) -> None:
     try:
         command = tyro.cli(
-            Demo | Sample | Preview | Train | TrainCodec | TuneDecoder | Eval,
+            Demo | Sample | Preview | Prepare | Train | TrainCodec | TuneDecoder | Eval,
             prog="msd",
             description="Keep filming a captured scene along any camera path.",
             args=arguments,
@@ -153,8 +176,8 @@ def main(arguments: list[str] | None = None) -> None:
         )
     except ValidationError as error:
         problem = error.errors()[0]
-        option = str(problem["loc"][0]).replace("last_observed", "from").replace("_", "-")
-        _fail(f"--{option}: {problem['msg'].removeprefix('Value error, ')}")
+        option = "".join(f"--{name}: " for name in problem["loc"][:1]).replace("last_observed", "from")
+        _fail(option.replace("_", "-") + problem["msg"].removeprefix("Value error, "))
     from msd_geometry import InputError
 
     try:

@@ -5,14 +5,16 @@ from PIL import Image
 from pydantic_core import to_json
 
 from msd.demo_scene import procedural_capture
+from msd.models import ChosenModel, open_model
 from msd.pictures import grid, panel, to_picture
 from msd.report import figure_table, score_table
 from msd.revisits import Benchmark, Figures, film_tour, plan_tour, score_tour
-from msd.runtime import ChosenModel, choose_device, describe_device, open_model, say
+from msd.runtime import choose_device, describe_device, say
 from msd.settings import EvalOptions, WriteBack
 from msd_geometry import InputError
 from msd_geometry.captures import open_capture
 from msd_geometry.files import replacing
+from msd_model import KeyframeCodec, Model
 from msd_train.held_out import average, mean_of, score_held_out
 
 DEFAULT_SCENES = {"keyframes": 16, "moving_back": 4, "multi_visit": 4}
@@ -32,7 +34,7 @@ def evaluate(options: EvalOptions) -> str:
                 raise InputError(f"--out: {path} exists already")
         out.parent.mkdir(parents=True, exist_ok=True)
     device = choose_device(options.device)
-    model = open_model(options, device)
+    model = open_model(options, device).move_to(device)
     say(f"Model: {model.describe()}. Device: {describe_device(device)}.")
     if options.benchmark == "keyframes":
         table, result = _keyframes(model, scenes)
@@ -46,6 +48,8 @@ def evaluate(options: EvalOptions) -> str:
 
 
 def _keyframes(model: ChosenModel, scenes: int) -> tuple[str, dict[str, object]]:
+    if not (isinstance(model.weights, Model) and isinstance(model.weights.codec, KeyframeCodec)):
+        raise InputError("--benchmark keyframes is for the small codec; score others with `msd sample --path capture`")
     say("Geometry: ray-cast depth, damaged.")
     results = score_held_out(model.weights, scenes, model.sampler)
     per_scene, depths = [each.pictures for each in results], [each.depth_errors for each in results]

@@ -8,20 +8,21 @@ from jaxtyping import Float
 from torch import Tensor
 
 from msd.inbetween import keep_imagined, restore_detail, warp_keyframes
+from msd.models import ChosenModel
 from msd.pictures import to_bytes
-from msd.runtime import ChosenModel, Stopwatch
+from msd.runtime import Stopwatch
 from msd.settings import WriteBack
 from msd.shot import Shot
 from msd_evidence import pixel_knownness
-from msd_geometry import Cameras, Memory, Views, Warp, World, overlay, splat, tensor_record, write_back
+from msd_geometry import Size, Views, World, overlay, splat, tensor_record, write_back
+from msd_geometry.images import resize_images
 from msd_geometry.sources import depth_of_frames
-from msd_model import Conditioning, Keyframes, Window, build_conditioning, sample_keyframes
-from msd_schedule import CalendarSettings
+from msd_model import Conditioning, SamplingDefaults, Window, build_conditioning, sample_keyframes
+from msd_schedule import CalendarSettings, TokenLayout
 
-WINDOW_FRAMES = 81
-FIRST_CONTEXT, LATER_CONTEXT = 18, 17
-"""The most frames that open the first window and each later one."""
-BATCH = 4
+STRIDE = TokenLayout.frame_stride
+AUTOENCODER_BLUR = 2.0
+"""In pixels: about the finest detail that Wan's autoencoder keeps."""
 PATH_PLACES = 128
 
 
@@ -52,6 +53,17 @@ class Trust:
     """Among the fully covered tokens of the first new latent frame."""
 
 
+@dataclass(frozen=True)
+class Imagined:
+    """What the model made of one window."""
+
+    frames: Float[Tensor, "encoded 3 height width"]
+    keyframes: Views | None
+    """With their depth, where the frames between them have to be warped from them."""
+    world: World
+    """With them written into it."""
+
+
 @dataclass
 class Take:
     """A shot being filmed. The world, the context and `filmed` are all that one window hands to the next."""
@@ -60,8 +72,12 @@ class Take:
     model: ChosenModel | None
     stopwatch: Stopwatch
     write_back: WriteBack = "model"
+    restore_detail: bool = False
+    """For a model that decodes every frame. Frames made from keyframes always get the warp's detail."""
+    world_wanted: bool = True
+    """Whether anything reads the world after the last window."""
     on_step: Callable[[], object] = lambda: None
-    """Called after each forward pass."""
+    """Called after each step of the sampler."""
     world: World = field(init=False)
     context: Tensor = field(init=False)
     """The last frames, as bytes."""
@@ -70,8 +86,9 @@ class Take:
     """Of the latest window."""
 
     def __post_init__(self) -> None:
+        self._lengths = SamplingDefaults() if self.model is None else self.model.settings
         self.world, self.filmed = self.shot.world, len(self.shot.opening)
-        self.context = to_bytes(self.shot.opening[-FIRST_CONTEXT:])
+        self.context = to_bytes(self.shot.opening[-self._lengths.observed :])
 
     @property
     def finished(self) -> bool:
@@ -82,66 +99,83 @@ class Take:
             known = torch.ones_like(image[:, 0])
             yield Footage(frame, image, image, known, image, known)
 
+    def window(self, frames: range, size: Size, layout: TokenLayout) -> Window:
+        """The last camera repeats until the window ends on a whole latent."""
+        padded = [min(frames.start + step, frames[-1]) for step in range(layout.padded_length(len(frames)))]
+        cameras = self.shot.cameras[padded].resized(size)
+        return Window(self.world.observed, cameras, self.context / 255, self.world.imagined)
+
     def next_window(self, wanted: Callable[[int], bool] = lambda _: True) -> Iterator[Footage]:
         """Its new frames, or at least the `wanted` ones. With no model, they are the warp itself."""
         start = self.filmed - len(self.context)
-        stop = min(start + WINDOW_FRAMES, len(self.shot.cameras))
-        keyframes, grown = (None, self.world) if self.model is None else self._imagine(self.model, range(start, stop))
-        stride = self.model.weights.codec.layout.frame_stride if self.model else BATCH
+        stop = min(start + self._lengths.frames, len(self.shot.cameras))
+        imagined = None if self.model is None else self._imagine(self.model, range(start, stop))
+        # Later windows open on whole latents.
+        handed_on = self._lengths.observed - (self._lengths.observed - 1) % STRIDE
         context, first = self.context, self.filmed
         while first < stop:
-            before = (first - start - 1) // stride
-            span = range(first, min(start + (before + 1) * stride + 1, stop))
+            span = range(first, min(first + (start - first) % STRIDE + 1, stop))
             first = span.stop
-            if span.stop > stop - LATER_CONTEXT or any(map(wanted, span)):
-                after_share = (torch.tensor(span, device=context.device) - start) / stride - before
-                pair = keyframes and keyframes[[before, before + 1]]
-                footage = self._film(span, pair, torch.stack([1 - after_share, after_share], 1), grown.imagined)
-                if span.stop > stop - LATER_CONTEXT:
-                    context = torch.cat([context, to_bytes(footage.output)])[-LATER_CONTEXT:]
+            if span.stop > stop - handed_on or any(map(wanted, span)):
+                footage = self._film(span, start, imagined)
+                if span.stop > stop - handed_on:
+                    context = torch.cat([context, to_bytes(footage.output)])[-handed_on:]
                 yield footage
-        self.world, self.context, self.filmed = self.world if self.write_back == "off" else grown, context, stop
+        if imagined is not None and self.write_back != "off":
+            self.world = imagined.world
+        self.context, self.filmed = context, stop
 
-    def _imagine(self, model: ChosenModel, frames: range) -> tuple[Views, World]:
-        """The window's keyframes, and the world with them written into it."""
+    def _imagine(self, model: ChosenModel, frames: range) -> Imagined:
         world, layout = self.world, model.weights.codec.layout
-        padded = [min(frames.start + step, frames[-1]) for step in range(layout.padded_length(len(frames)))]
-        cameras = self.shot.cameras[padded].resized(model.weights.working_size(self.shot.cameras.size))
+        window = self.window(frames, model.working_size(self.shot.cameras.size), layout)
         with self.stopwatch("conditioning"):
-            window = Window(world.observed, cameras, self.context / 255, world.imagined)
             conditioning = build_conditioning(window, model.weights.codec)
         sampler = model.sampler.model_copy(update={"seed": model.sampler.seed + 1_000_003 * frames.start})
         with self.stopwatch("sampling"):
             sampled = sample_keyframes(model.weights, conditioning, sampler, lambda _: self.on_step())
-        first_new = (len(self.context) - 1) // layout.frame_stride + 1
+        first_new, every_frame = (len(self.context) - 1) // STRIDE + 1, layout.kind == "causal"
         self.trust = _trust(conditioning, first_new)
+        remembered = self.write_back != "off" and (self.world_wanted or frames.stop < len(self.shot.cameras))
+        if every_frame and not remembered:
+            return Imagined(sampled.colour, None, world)
         with self.stopwatch("write-back"):
-            keyframes = self._with_depth(sampled, cameras[layout.latent_frames(len(cameras))], conditioning.warp)
-            ahead = self.shot.cameras.centres[frames.start :][: PATH_PLACES * BATCH : BATCH]
-            new = range(first_new, len(keyframes.cameras))
-            return keyframes, write_back(world, keyframes[new], conditioning.warp[first_new:], ahead)
+            step = STRIDE if every_frame else 1
+            known, cameras = conditioning.warp[::step], window.cameras[::STRIDE]
+            keyframes = Views(cameras, sampled.colour[::step], known.depth(world.unit))
+            if sampled.inverse_depth is None or self.write_back == "geometry":
+                keyframes = depth_of_frames(keyframes, self.shot.depth_source, world.unit)
+            else:
+                keyframes = replace(keyframes, depth=world.unit / sampled.inverse_depth)
+            ahead = self.shot.cameras.centres[frames.start :][: PATH_PLACES * STRIDE : STRIDE]
+            grown = write_back(world, keyframes[range(first_new, len(cameras))], known[first_new:], ahead)
+        return Imagined(sampled.colour, None if every_frame else keyframes, grown)
 
-    def _with_depth(self, sampled: Keyframes, cameras: Cameras, known: Warp) -> Views:
-        if sampled.inverse_depth is not None and self.write_back != "geometry":
-            return Views(cameras, sampled.colour, self.world.unit / sampled.inverse_depth)
-        known_depth = torch.where(known.coverage > 0, self.world.unit / known.inverse_depth, 0)
-        return depth_of_frames(Views(cameras, sampled.colour, known_depth), self.shot.depth_source, self.world.unit)
-
-    def _film(self, span: range, keyframes: Views | None, shares: Tensor, imagined: Memory | None) -> Footage:
+    def _film(self, span: range, start: int, imagined: Imagined | None) -> Footage:
+        """`span` lies between two keyframes of the window that begins at `start`."""
         cameras, earlier = self.shot.cameras[span], self.world.imagined
         with self.stopwatch("splat"):
             observed = splat(self.world.observed, cameras)
-            found = observed if earlier is None else overlay(observed, splat(earlier, cameras))
-            now = found if imagined is earlier or imagined is None else overlay(observed, splat(imagined, cameras))
-            found = found.without_coarse()
+            layered = observed if earlier is None else overlay(observed, splat(earlier, cameras))
+            found = layered.without_coarse()
             knownness = pixel_knownness(found)
         footage = Footage(span.start, found.colour, found.colour, knownness, observed.colour, observed.coverage)
-        if keyframes is None:
+        if imagined is None:
             return footage
+        zoom = cameras.size[0] / imagined.frames.shape[2]
+        if imagined.keyframes is None:
+            frames = resize_images(imagined.frames[span.start - start : span.stop - start], cameras.size)
+            if self.restore_detail:
+                frames = restore_detail(frames, found, knownness, max(zoom, AUTOENCODER_BLUR))
+            return replace(footage, output=frames)
+        if (latest := imagined.world.imagined) is not earlier and latest is not None:
+            with self.stopwatch("splat"):
+                layered = overlay(observed, splat(latest, cameras))
         with self.stopwatch("in-betweens"):
-            frames = warp_keyframes(keyframes, shares, cameras, now)
-            frames = restore_detail(frames, found, knownness, cameras.size[0] / keyframes.cameras.size[0])
-            return replace(footage, output=keep_imagined(frames, now))
+            before = (span.start - start - 1) // STRIDE
+            after_share = (torch.tensor(span, device=knownness.device) - start) / STRIDE - before
+            pair, shares = imagined.keyframes[[before, before + 1]], torch.stack([1 - after_share, after_share], 1)
+            frames = restore_detail(warp_keyframes(pair, shares, cameras, layered), found, knownness, zoom)
+            return replace(footage, output=keep_imagined(frames, layered))
 
 
 def _trust(conditioning: Conditioning, first_new: int) -> Trust:

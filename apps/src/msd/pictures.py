@@ -1,11 +1,16 @@
 """The labelled panels of `signals.mp4` and `strip.png`."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 import torch
 from jaxtyping import Float
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
+
+from msd_geometry.files import replacing
 
 Picture = NDArray[np.uint8]
 
@@ -38,6 +43,24 @@ def panel(picture: Picture, label: str) -> Picture:
     font = ImageFont.load_default(13)
     ImageDraw.Draw(image).text((5, 3), label, "white", font, stroke_width=2, stroke_fill="black")
     return np.asarray(image)
+
+
+def strip(rows: dict[str, Float[Tensor, "frames ..."]], labels: Sequence[int]) -> Picture:
+    """A row for each named run of frames. Those with one channel are shown as heat."""
+    return grid(
+        [
+            [
+                panel(heat_map(frame) if frame.ndim == 2 else to_picture(frame), f"{name} {label}")
+                for frame, label in zip(frames, labels, strict=True)
+            ]
+            for name, frames in rows.items()
+        ]
+    )
+
+
+def save_picture(path: Path, picture: Picture) -> None:
+    with replacing(path) as partial:
+        Image.fromarray(picture).save(partial, "PNG")
 
 
 def grid(rows: list[list[Picture]]) -> Picture:

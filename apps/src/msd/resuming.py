@@ -10,7 +10,7 @@ from msd import __version__
 from msd.filming import Take
 from msd.settings import ShotOptions
 from msd_geometry.files import blaming
-from msd_geometry.world_file import load_tensors, pack_views, save_tensors, unpack_views
+from msd_geometry.tensor_files import load_tensors, pack_views, save_tensors, unpack_views
 from msd_train.scores import ScorerState
 
 PROGRESS = "progress.safetensors"
@@ -33,8 +33,7 @@ def fingerprint(take: Take, options: ShotOptions) -> str:
     tensors = [shot.capture_cameras.world_from_camera, shot.capture_cameras.intrinsics]
     tensors += pack_views([shot.world.seen, *shot.world.patches], "world").values()
     if take.model is not None:
-        digest.update(take.model.weights.defaults.model_dump_json().encode())
-        tensors += [*take.model.weights.dit.state_dict().values(), *take.model.weights.codec.state_dict().values()]
+        digest.update(take.model.identity.encode())
     for tensor in tensors:
         digest.update(tensor.cpu().contiguous().numpy().data)
     return digest.hexdigest()[:16]

@@ -8,9 +8,10 @@ import torch
 from tqdm import tqdm
 
 from msd.filming import Take
+from msd.models import ChosenModel
 from msd.pair_scores import Still, masked_psnr, match_errors, turned_psnr
 from msd.pictures import to_bytes
-from msd.runtime import ChosenModel, Stopwatch
+from msd.runtime import Stopwatch
 from msd.settings import ShotOptions, WriteBack
 from msd.shot import FOLLOW_CAPTURE, Shot, plan_shot
 from msd_geometry import Cameras, InputError, splat

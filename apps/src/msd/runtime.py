@@ -1,22 +1,34 @@
-"""What every command needs around its work: a device, a model, messages and timing."""
+"""What every command needs around its work: a device, messages, a cache and timing."""
 
+import os
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
 from pathlib import Path
 
 import torch
+from tqdm import tqdm
 
-from msd.settings import ModelOptions
 from msd_geometry import InputError
-from msd_model import SMALL_MODEL, Model, SamplerSettings, load_model
+
+_HUSHED = ContextVar("hushed", default=False)
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    if not _HUSHED.get():
+        tqdm.write(message, sys.stderr)
+
+
+@contextmanager
+def hushed(quiet: bool = True) -> Iterator[None]:
+    before = _HUSHED.set(quiet)
+    try:
+        yield
+    finally:
+        _HUSHED.reset(before)
 
 
 def choose_device(name: str) -> torch.device:
@@ -33,24 +45,11 @@ def describe_device(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu, {torch.get_num_threads()} threads"
 
 
-def model_folder(name: str | Path) -> Path:
-    return SMALL_MODEL if name == "small" else Path(name)
-
-
-@dataclass(frozen=True)
-class ChosenModel:
-    name: str
-    weights: Model
-    sampler: SamplerSettings
-
-    def describe(self) -> str:
-        return f"{self.name}, {self.sampler.steps} steps of {self.sampler.calendar}"
-
-
-def open_model(options: ModelOptions, device: torch.device) -> ChosenModel:
-    model = load_model(model_folder(options.model), device)
-    calendar = options.calendar or model.defaults.calendar
-    return ChosenModel(options.model, model, SamplerSettings(calendar=calendar, steps=options.steps, seed=options.seed))
+def user_cache(kind: str) -> Path:
+    """A folder, readable by this user alone, for what is slow to work out and safe to delete."""
+    root = Path(os.environ.get("MSD_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "msd"))
+    (root / kind).mkdir(0o700, parents=True, exist_ok=True)
+    return root / kind
 
 
 class Stopwatch:

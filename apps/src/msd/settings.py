@@ -1,18 +1,22 @@
 """The options of a run. This module imports no tensor library, so that `msd --help` is quick."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import tyro
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 Size = tuple[int, int]
 WriteBack = Literal["model", "geometry", "off"]
+CalendarName = Literal["uniform", "hold", "sync", "continuous"]
+ExperimentName = Literal["uniform", "psdedit", "expE", "expE_sync", "expF", "expF_sync", "expJ", "mixed", "expI"]
+Geometry = Literal["auto", "vggt", "stereo", "capture"]
 
 MOST_FRAMES = 1_000_000
 MOST_VIEWS = 160
 MOST_OUTPUT_PIXELS = 1080 * 1920
 SHORTEST_SIDE = 32
+LONGEST_PROMPT = 10_000
 
 _HEIGHT_BY_WIDTH = tyro.constructors.PrimitiveConstructorSpec[Size | None](
     nargs=1,
@@ -52,8 +56,10 @@ class ShotOptions(Options):
     """The last observed frame, counted from 0. By default the observation is the start of the capture."""
     memory_views: int | None = Field(None, ge=1, le=MOST_VIEWS)
     """The most views in the memory: the observed ones and, by default, 14 from the rest. Not with --path capture."""
-    geometry: Literal["auto", "vggt", "stereo", "capture"] = "auto"
+    geometry: Geometry = "auto"
     """Where depth and missing poses come from. auto: vggt if installed, else the capture's own depth, else stereo."""
+    fresh_geometry: bool = False
+    """Work out the geometry anew, and keep none of it for later runs."""
     amount: float = Field(1, ge=-20, le=20)
     """Scales the camera move. A negative amount goes the other way."""
     anchor: Literal["auto", "world", "start"] = "auto"
@@ -79,13 +85,29 @@ class ShotOptions(Options):
 
 class ModelOptions(Options):
     model: str = "small"
-    """small, which ships with msd, or a checkpoint folder."""
-    calendar: Literal["uniform", "hold", "sync", "continuous"] | None = None
+    """small, which ships with msd; vace; or a checkpoint's folder or hub id."""
+    base: str | None = None
+    """A diffusers folder or hub id: the weights of vace, or the text encoder of a Wan checkpoint."""
+    calendar: CalendarName | None = None
     """Which tokens commit when. By default, the calendar that the checkpoint names."""
     steps: int = Field(24, ge=1, le=1000)
-    """Forward passes of the transformer."""
+    """Each is one forward pass of the transformer, or two with guidance."""
     seed: int = Field(0, ge=0, lt=2**62)
     """The same seed gives the same video."""
+    prompt: str | None = Field(None, max_length=LONGEST_PROMPT)
+    """What the video shows, for Wan and VACE. By default, the one that the model was trained with."""
+    negative_prompt: str | None = Field(None, max_length=LONGEST_PROMPT)
+    """What guidance steers away from."""
+    guidance: float | None = Field(None, ge=1, le=30)
+    """How hard to follow the prompt. 1 is no guidance. By default 1, or 5 for vace."""
+    fast: bool = False
+    """Approximate: --retire, --fp8 where the hardware has it, and Wan's encoder in bf16."""
+    routing: float | None = Field(None, gt=0, le=1)
+    """Approximate: attend to only this share of the clip. By default, as the checkpoint was trained."""
+    retire: bool = False
+    """Approximate: compute no more for tokens that have committed."""
+    fp8: bool = False
+    """Approximate: run the blocks' linear layers in FP8."""
 
 
 class SampleOptions(ShotOptions, ModelOptions):
@@ -93,6 +115,8 @@ class SampleOptions(ShotOptions, ModelOptions):
 
     write_back: WriteBack = "model"
     """Where remembered imagination gets its depth: the model, or the geometry source. off forgets after each window."""
+    restore_detail: bool = False
+    """After Wan or VACE, put the warp's fine detail back in trusted regions. The small model always does."""
 
 
 class EvalOptions(ModelOptions):
@@ -114,8 +138,106 @@ class TrainingOptions(Options):
     steps: int | None = Field(None, ge=1)
     """Stop after this many steps."""
     minutes: float | None = Field(None, gt=0)
-    """Stop after this long. With neither limit, a run takes 5 minutes."""
-    learning_rate: float = Field(2e-3, gt=0, le=1)
-    """The peak; it warms up, holds, then falls to zero at the limit."""
+    """Stop after this long. With neither limit, a run takes 5 minutes, or 10,000 steps with Wan."""
+    learning_rate: float | None = Field(None, gt=0, le=1)
+    """The peak. By default 2e-3; with Wan 2e-5, or 1e-4 for LoRA."""
     seed: int = Field(0, ge=0, lt=2**62)
-    """Chooses the scenes and the noise. Change it when continuing a run, to get new scenes."""
+    """Chooses the clips and the noise. Change it with --init, to get new scenes."""
+
+
+class TrainOptions(TrainingOptions):
+    """Where a field is None, the experiment or the backbone decides."""
+
+    backbone: Literal["small", "wan"] | None = None
+    """By default small, or that of --init."""
+    data: Path | None = None
+    """A cache from `msd prepare`. By default, procedural scenes."""
+    base: str | None = None
+    """Wan's weights: a diffusers folder or a hub id. By default, those that the cache was made with."""
+    init: str | None = None
+    """Start from this checkpoint's weights: small, a folder or a hub id."""
+    codec: str | None = None
+    """Start from scratch on this checkpoint's codec. By default, the shipped one."""
+
+    calendars: tuple[CalendarName, ...] | None = Field(None, min_length=1)
+    """Those to train on. The checkpoint samples with the first."""
+    warp: bool | None = None
+    """Whether the model is given the warp channel."""
+    rays: bool | None = None
+    """Whether the model is given the rays."""
+    rehearsal: float | None = Field(None, ge=0, le=1)
+    """The share of samples drawn from uniform."""
+    trusted_start: float | None = Field(None, gt=0, le=1)
+    """τ: the noise level at which trusted tokens start."""
+    trust: Literal["regions", "tokens"] | None = None
+    """Whether a token is trusted by its region's knownness or by its own."""
+    shift: float | None = Field(None, gt=0, le=100)
+    """Of the noise levels towards 1."""
+    doubts: Literal["memory", "velocity"] | None = None
+    """Train only the uncertainty head, to predict this error."""
+    routing: float | None = Field(None, gt=0, le=1)
+    """Train with attention routed to this share of the clip. 1 is dense."""
+
+    lora: int | None = Field(None, ge=0, le=1024)
+    """Train adapters of this rank in place of all weights."""
+    ema: float | None = Field(None, ge=0, lt=1)
+    """The decay of the running average that checkpoints hold. By default 0.999 with Wan, and otherwise 0: none."""
+    batch: int | None = Field(None, ge=1, le=65_536)
+    """Clips in a step, over all ranks. By default 8 from a cache."""
+    precision: Literal["auto", "bf16", "fp32"] | None = None
+    """Of the arithmetic; weights are always fp32. auto is bf16 where the hardware has it."""
+    excerpts: bool | None = None
+    """Whether a CPU trains on parts of procedural clips. By default, unless attention is routed."""
+    warm_up: int | None = Field(None, ge=1)
+    """Steps until the peak learning rate. By default 20, or 100 with Wan."""
+    decay: float | None = Field(None, ge=0, le=1)
+    """The last share of the run, over which the rate falls to zero. By default 0.6, or 0 with Wan."""
+
+    micro_batch: int | None = Field(None, ge=1)
+    """Clips in a forward pass; gradients accumulate over the rest. By default 1 from a cache."""
+    recompute: bool | None = None
+    """Activation checkpointing. By default, with Wan."""
+    offload: bool | None = None
+    """Keep checkpointed activations in the CPU's memory."""
+    save_every: int | None = Field(None, ge=1)
+    """Steps between saves. By default every minute, or every 100 steps with Wan."""
+    validate_every: int = Field(500, ge=1)
+    """Steps between validations on the cache's held-out scenes. There is also one at the end."""
+    validation_clips: int = Field(4, ge=0)
+    """How many are sampled and scored."""
+    validation_steps: int = Field(24, ge=1, le=1000)
+    """Of the sampler."""
+
+
+class PrepareOptions(Options):
+    base: str | None = None
+    """Wan's weights: a diffusers folder or a hub id. By default, Wan-AI/Wan2.1-T2V-1.3B-Diffusers."""
+    size: Annotated[Size, _HEIGHT_BY_WIDTH] = (480, 832)
+    """Of the clips, in multiples of 16. Frames are scaled to cover it and cropped about the centre."""
+    frames: int = Field(81, ge=5, le=81)
+    """In a clip, observation included: one more than a multiple of 4."""
+    observe: int = Field(18, ge=1, le=18)
+    """How many of them are observed."""
+    stride: int = Field(1, ge=1)
+    """Take every this many frames of a capture."""
+    clips_per_scene: int = Field(4, ge=1, le=10_000)
+    """At most; they are spread over the capture."""
+    geometry: Geometry = "auto"
+    """As for sample."""
+    prompt: str | None = Field(None, max_length=LONGEST_PROMPT)
+    """For scenes with no prompt.txt."""
+    validation_share: float = Field(0.02, ge=0, lt=1)
+    """Of the scenes."""
+    shard: tuple[int, int] | None = None
+    """INDEX COUNT: take one share of the scenes, as in a job array. torchrun sets it by itself."""
+
+    @model_validator(mode="after")
+    def _fits_the_autoencoder(self) -> Self:
+        ShotOptions(size=self.size)
+        if self.size[0] % 16 or self.size[1] % 16:
+            raise ValueError("--size: both sides must be multiples of 16")
+        if self.frames % 4 != 1 or self.frames <= self.observe:
+            raise ValueError("--frames: it must be one more than a multiple of 4, and more than --observe")
+        if self.shard and not 0 <= self.shard[0] < self.shard[1]:
+            raise ValueError("--shard: the index counts from 0, and must be less than the count")
+        return self

@@ -107,8 +107,9 @@ def _stage(stored: StoredWorld, opening: Cameras) -> Stage:
 def _planned(
     route: Route, stored: StoredWorld, capture: Capture | None, opening: Cameras, options: ShotOptions
 ) -> Cameras:
-    track = stored.opening_cameras.world_from_camera[0] @ stored.world.seen.cameras.world_from_camera
-    if capture is not None:
+    if capture is None:
+        track = stored.opening_cameras.world_from_camera[0] @ stored.world.seen.cameras.world_from_camera
+    else:
         track = torch.stack(
             [frame.world_from_camera for frame in capture.frames if frame.world_from_camera is not None]
         )

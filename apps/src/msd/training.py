@@ -1,94 +1,130 @@
-"""The training commands: from names and folders to a checkpoint."""
+"""The `train` command: it resumes, saves, validates and logs around the trainer."""
 
+import copy
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from pydantic import JsonValue
+from torch.utils.tensorboard import SummaryWriter
 
-from msd.runtime import choose_device, describe_device, model_folder, say
-from msd.settings import TrainingOptions
-from msd_geometry import InputError
-from msd_model import CodecConfig, KeyframeCodec, SamplingDefaults, load_codec, load_model, save_checkpoint
-from msd_model.checkpoint import MANIFEST, read_manifest
-from msd_train import EXPERIMENTS, Budget, ExperimentName, new_model, train_codec, train_model, tune_decoder
+from msd.pictures import save_picture, strip
+from msd.run_folder import LOGS, STATE, VALIDATION, choose_folder, claimed
+from msd.runtime import choose_device, describe_device, hushed, say
+from msd.settings import ExperimentName, TrainOptions
+from msd.training_plan import Plan, plan_training
+from msd_geometry.files import write_json
+from msd_model import Model, deploy, save_checkpoint
+from msd_train import Trainer
+from msd_train.loop import SECONDS_BETWEEN_SAVES, Position
+from msd_train.ranks import Ranks, held_here, local_device
+from msd_train.run_state import latest_state, load_state, save_state
+from msd_train.validation import validate
+
+WAN_SAVES_EVERY = 100
+STRIP_COLUMNS = 5
 
 
-def run_training(name: ExperimentName, options: TrainingOptions, codec: str | None, init: str | None) -> Path:
-    """Train the small backbone on procedural scenes, and return the checkpoint's folder."""
-    if codec is not None and init is not None:
-        raise InputError("--codec and --init exclude each other: a model can only continue on its own codec")
-    experiment, device = EXPERIMENTS[name], choose_device(options.device)
-    source = model_folder(init or codec or "small")
-    start = None if init is None else load_model(source, device)
-    trained_codec = start.codec if start else load_codec(source, device)
-    model = new_model(experiment, trained_codec, options.seed, start.dit.config if start else None)
-    earlier = read_manifest(source).training
-    details: dict[str, JsonValue] = {"experiment": name}
-    if start is not None:
-        # An input that the old model lacked stays at zero, and one that this experiment lacks is dropped.
-        model.dit.load_state_dict(start.dit.state_dict(), strict=False)
-        details["continues"] = earlier.get("dit")
-    say(f"Training {name}: the small backbone on procedural scenes, from {init or 'scratch'}.")
-    folder, budget, run = _begin(options, name, device)
-
-    def save(record: dict[str, JsonValue]) -> None:
-        history = earlier | {"dit": details | run | record}
-        save_checkpoint(folder, model.codec, model.dit, model.defaults, history)
-
-    train_model(model, experiment, budget, save)
+def train(experiment: ExperimentName, options: TrainOptions | None = None) -> Path:
+    """Returns the checkpoint's folder. If this run was interrupted there, it goes on from its last save."""
+    options, ranks = options or TrainOptions(), Ranks.from_environment()
+    device = local_device(choose_device(options.device))
+    with ranks.connected(device), hushed(not ranks.first), ExitStack() as stack:
+        plan = plan_training(experiment, options)
+        folder = ranks.share(choose_folder(options.out, experiment, plan.run()) if ranks.first else Path())
+        if ranks.first:
+            stack.enter_context(claimed(folder, plan.run()))
+        trainer = Trainer(plan.model, plan.experiment, plan.recipe, plan.economy, options.seed, device)
+        state = ranks.share(latest_state(folder / STATE))
+        start = Position() if state is None else load_state(state, trainer.optimiser)
+        _introduce(plan, trainer, folder, start, device)
+        log = stack.enter_context(SummaryWriter(folder / LOGS, purge_step=start.steps + 1)) if ranks.first else None
+        _Keeper(plan, options, trainer, folder, log, device).follow(start)
     return folder
 
 
-def run_codec_training(options: TrainingOptions) -> Path:
-    """Train a new small codec on procedural scenes, and return the checkpoint's folder."""
-    device = choose_device(options.device)
-    torch.manual_seed(options.seed)
-    codec = KeyframeCodec(CodecConfig()).to(device)
-    say("Training the small codec on procedural scenes.")
-    folder, budget, run = _begin(options, "codec", device)
-
-    def save(record: dict[str, JsonValue]) -> None:
-        save_checkpoint(folder, codec, None, SamplingDefaults(), {"codec": run | record})
-
-    train_codec(codec, EXPERIMENTS["mixed"].clips, budget, save)
-    return folder
-
-
-def run_decoder_tuning(name: str, options: TrainingOptions) -> Path:
-    """Tune a model's decoder on that model's own samples, and return the new checkpoint's folder."""
-    device = choose_device(options.device)
-    model = load_model(model_folder(name), device)
-    if not model.dit.config.warp:
-        raise InputError(f"{name} has no warp channel, so its decoder has no guide to weigh against the samples")
-    say(f"Tuning the decoder of {name} on its own samples of procedural scenes.")
-    folder, budget, run = _begin(options, "decoder", device)
-
-    def save(record: dict[str, JsonValue]) -> None:
-        history = model.training | {"decoder": run | record | {"continues": model.training.get("decoder")}}
-        save_checkpoint(folder, model.codec, model.dit, model.defaults, history)
-
-    tune_decoder(model, EXPERIMENTS["mixed"].clips, budget, save)
-    return folder
+def _introduce(plan: Plan, trainer: Trainer, folder: Path, start: Position, device: torch.device) -> None:
+    cache, weights = plan.cache, list(plan.model.dit.parameters())
+    data = "procedural scenes" if cache is None else f"{len(cache.clips['train'])} clips of {cache.folder}"
+    say(f"Training {plan.name}: the {plan.backbone} backbone on {data}, from {plan.start}.")
+    learning = sum(weight.numel() for weight in trainer.optimiser.trained.values())
+    say(f"{learning:,} of {sum(weight.numel() for weight in weights):,} weights learn.")
+    if trainer.ranks.count > 1:
+        held = sum(held_here(weight).numel() for weight in weights)
+        say(f"They are sharded over {trainer.ranks.count} ranks; the first holds {held:,}.")
+    say(f"Device: {describe_device(device)}. Limit: {plan.budget.describe()}. Saving to {folder}.")
+    if cache is not None and not cache.clips["validation"]:
+        say("The cache has no validation scenes, so nothing is validated.")
+    if start.steps:
+        say(f"Going on from step {start.steps}, where an earlier run stopped.")
 
 
-def _begin(options: TrainingOptions, name: str, device: torch.device) -> tuple[Path, Budget, dict[str, JsonValue]]:
-    """Announce a run. Returns its folder, its budget, and what its checkpoint should record of them."""
-    folder, budget = _fresh_folder(options.out, name), Budget(**options.model_dump(exclude={"out", "device"}))
-    say(f"Device: {describe_device(device)}. Limit: {budget.describe()}. Saving to {folder} every minute.")
-    return (
-        folder,
-        budget,
-        {"seed": budget.seed, "learning_rate": budget.learning_rate, "device": describe_device(device)},
-    )
+@dataclass(frozen=True)
+class _Keeper:
+    plan: Plan
+    options: TrainOptions
+    trainer: Trainer
+    folder: Path
+    log: SummaryWriter | None
+    """On the first rank, which alone writes the checkpoint."""
+    device: torch.device
 
+    def follow(self, saved: Position) -> None:
+        plan, options = self.plan, self.options
+        every = options.save_every or (WAN_SAVES_EVERY if plan.backbone == "wan" else None)
+        validating = bool(plan.cache and plan.cache.clips["validation"] and options.validation_clips)
+        for at in self.trainer.train(plan.supply(self.device), plan.budget, saved):
+            if at.steps == saved.steps:
+                say(f"The run has reached its limit already, at step {at.steps}.")
+                return
+            self._record({f"training/{name}": value for name, value in at.latest.items()}, at)
+            validates = validating and (at.finished or at.steps % options.validate_every == 0)
+            due = at.steps % every == 0 if every else at.seconds - saved.seconds > SECONDS_BETWEEN_SAVES
+            if due or validates or at.finished:
+                self._save(at, validates)
+                saved = at
+        if self.device.type == "cuda":
+            say(f"Peak GPU memory: {torch.cuda.max_memory_allocated(self.device) / 2**30:.1f} GiB.")
 
-def _fresh_folder(out: Path | None, name: str) -> Path:
-    """`out`, or the first free one of runs/NAME, runs/NAME-2, ... Trained weights are never overwritten."""
-    folder, attempt = out or Path("runs", name), 1
-    while (folder / MANIFEST).exists():
-        if out is not None:
-            raise InputError(f"--out {out}: it already holds a checkpoint; choose another folder or remove it")
-        attempt += 1
-        folder = Path("runs", f"{name}-{attempt}")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    def _save(self, at: Position, validates: bool) -> None:
+        """The state goes last: a run that is killed before it does all of this again."""
+        model = self.trainer.export()
+        if model is not None:
+            history = model.training | {self._part: self._history(at, model.training.get(self._part))}
+            save_checkpoint(self.folder, model.codec, model.dit, model.defaults, history, model.prompts)
+            if validates:
+                self._validate(model, at)
+        save_state(self.folder / STATE, self.trainer.optimiser, at, self.trainer.ranks)
+
+    @property
+    def _part(self) -> str:
+        return "uncertainty" if self.plan.experiment.doubts else "dit"
+
+    def _history(self, at: Position, earlier: JsonValue) -> JsonValue:
+        machine: dict[str, JsonValue] = {"device": describe_device(self.device), "ranks": self.trainer.ranks.count}
+        settings = {name: value for name, value in self.plan.run().settings.items() if name != "start"}
+        return settings | machine | at.record() | {"continues": earlier}
+
+    def _validate(self, model: Model, at: Position) -> None:
+        cache, options = self.plan.cache, self.options
+        assert cache is not None and self.log is not None
+        model = deploy(replace(model, codec=copy.deepcopy(model.codec)), self.device)
+        result = validate(model, self.plan.experiment, cache, options.validation_clips, options.validation_steps)
+        latents = len(result.rows[0]["truth"])
+        shown = sorted({round(column * (latents - 1) / (STRIP_COLUMNS - 1)) for column in range(STRIP_COLUMNS)})
+        labels = [latent * model.codec.layout.frame_stride for latent in shown]
+        picture = np.vstack([strip({name: row[shown] for name, row in clip.items()}, labels) for clip in result.rows])
+        (folder := self.folder / VALIDATION).mkdir(exist_ok=True)
+        save_picture(folder / f"step-{at.steps:06d}.png", picture)
+        write_json(folder / f"step-{at.steps:06d}.json", result.scores)
+        self.log.add_image("validation/strip", picture, at.steps, dataformats="HWC")
+        scores = {f"{name}/{method}": value for method, each in result.scores.methods.items() for name, value in each}
+        self._record(scores | {"validation/loss": result.loss}, at)
+        say(f"Step {at.steps}: validation loss {result.loss:.4f}; see {folder / f'step-{at.steps:06d}.png'}.")
+
+    def _record(self, figures: dict[str, float | None], at: Position) -> None:
+        for name, value in figures.items():
+            if self.log is not None and value is not None:
+                self.log.add_scalar(name, value, at.steps)

@@ -9,14 +9,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
+from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from msd_geometry.contracts import InputError, first_problem
 
 LARGEST_TEXT = 64 * 2**20
 LARGEST_NUMBER = 1e30
 
+Described = TypeVar("Described", bound=BaseModel)
 Row = tuple[int, list[str]]
 """A line's number and its words."""
 
@@ -45,6 +47,19 @@ def read_text(path: Path, limit: int = LARGEST_TEXT) -> str:
         if not content.strip():
             raise ValueError("the file is empty")
         return content.decode(json.detect_encoding(content))
+
+
+def read_versioned(path: Path, kind: type[Described], newest: int) -> Described:
+    """One of our own JSON files, each of which has a `format_version`."""
+    with blaming(path):
+        fields = json.loads(read_text(path))
+        refuse_newer(fields.get("format_version") if isinstance(fields, dict) else None, newest)
+        return kind.model_validate(fields)
+
+
+def refuse_newer(version: object, newest: int) -> None:
+    if str(version).isdecimal() and int(str(version)) > newest:
+        raise ValueError(f"format version {version} is newer than this release reads: upgrade msd")
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -83,6 +98,11 @@ def visible_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
     if all(re.fullmatch(r"\d{1,20}\.\d+", path.stem) for path in files):
         return sorted(filter(Path.is_file, files), key=lambda path: Decimal(path.stem))
     return sorted(filter(Path.is_file, files), key=lambda path: (natural_order(path.stem), path.name))
+
+
+def write_json(path: Path, content: BaseModel) -> None:
+    with replacing(path) as partial:
+        partial.write_text(content.model_dump_json(indent=2) + "\n", "utf-8")
 
 
 @contextmanager

@@ -43,6 +43,10 @@ class Warp:
     def __getitem__(self, frames: slice) -> "Warp":
         return Warp(*(plane[frames] for plane in vars(self).values()))
 
+    def depth(self, unit: float) -> Float[Tensor, "frames height width"]:
+        """In the world's units, given its scene depth; 0 in a hole."""
+        return torch.where(self.coverage > 0, unit / self.inverse_depth, 0)
+
     @property
     def too_coarse(self) -> Bool[Tensor, "frames height width"]:
         return (self.imagined > 0) & (self.magnification > REFINED_PAST)

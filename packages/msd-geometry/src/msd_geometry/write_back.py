@@ -16,6 +16,8 @@ SMALLEST_PATCH = 0.003
 """As a share of a frame."""
 OVERSAMPLING = 2
 """Points to a pixel's side. With fewer, the splat's interpolation would soften them."""
+FINE_ENOUGH = 360 * 640
+"""A frame of this many pixels is not oversampled."""
 DEPTH_BLUR, SEAM_BLUR = 2.0, 3.0
 COLOUR_PULL = 0.5
 INHERITED = 0.6
@@ -40,7 +42,7 @@ def write_back(world: World, frames: Views, known: Warp, path: Float[Tensor, "pl
         frame = int(shares.argmax())
         unused[frame] = 0
         # What this window's other cameras will show must not be hidden either.
-        shown = FreeSpace.seen_by(frames.cameras, torch.where(known.coverage > 0, world.unit / known.inverse_depth, 0))
+        shown = FreeSpace.seen_by(frames.cameras, known.depth(world.unit))
         free = world.free_around(frames.cameras[[frame]]) + shown
         patch = _patch(frames[[frame]], known[frame : frame + 1], wanted[frame], free, path, world)
         if patch is not None:
@@ -60,7 +62,8 @@ def join_depth(imagined: Float[Tensor, "frames height width"], known: Warp) -> F
 
 def _patch(frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Tensor, world: World) -> Views | None:
     (height, width), unit = frame.cameras.size, world.unit
-    camera = frame.cameras.resized((OVERSAMPLING * height, OVERSAMPLING * width))
+    factor = OVERSAMPLING if height * width < FINE_ENOUGH else 1
+    camera = frame.cameras.resized((factor * height, factor * width))
     coverage = known.coverage[:, None]
     # The frame is continuous with what was observed, but may differ from what other frames painted.
     differs = (known.colour - frame.images) * torch.where(known.too_coarse, INHERITED, known.imagined)[:, None]

@@ -6,12 +6,14 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int64
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from msd_model.attention import Heads, attend, attend_along
+from msd_model.retirement import KeyStore
+from msd_model.routing import Route
 
 EPSILON = 1e-6
-LONGEST_PLAIN_ATTENTION = 4096
-CACHED_SCORES = 2**21
 Hidden = Float[Tensor, "batch tokens width"]
-Heads = Float[Tensor, "batch heads tokens head_width"]
 
 
 class KeysAndValues(NamedTuple):
@@ -19,9 +21,25 @@ class KeysAndValues(NamedTuple):
     values: Heads
 
 
+Text = KeysAndValues | Hidden | None
+"""A block's own keys and values of the prompt, or the words to make them from."""
+
+
 class Rotary(NamedTuple):
     cos: Float[Tensor, "tokens 1 pairs"]
     sin: Float[Tensor, "tokens 1 pairs"]
+
+    def of(self, tokens: Int64[Tensor, "picked"]) -> "Rotary":
+        return Rotary(self.cos[tokens], self.sin[tokens])
+
+
+class Pass(NamedTuple):
+    """What all blocks share in one forward pass."""
+
+    table: Float[Tensor, "levels 6 width"]
+    level: Int64[Tensor, "batch tokens"]
+    rotary: Rotary
+    route: Route | None
 
 
 def rotary_positions(grid: tuple[int, ...], head_width: int, device: torch.device) -> Rotary:
@@ -37,17 +55,7 @@ def rotary_positions(grid: tuple[int, ...], head_width: int, device: torch.devic
 
 
 def modulate(hidden: Hidden, shift: Tensor, scale: Tensor) -> Hidden:
-    return F.layer_norm(hidden, hidden.shape[-1:], eps=EPSILON) * (1 + scale) + shift
-
-
-def attend(queries: Heads, keys: Heads, values: Heads) -> Heads:
-    if queries.is_cpu and queries.dtype == torch.bfloat16 and keys.shape[2] <= LONGEST_PLAIN_ATTENTION:
-        # torch's fused CPU kernel gains nothing from bf16 hardware, where plain products run 2.5 times as fast.
-        heads_at_once = max(1, CACHED_SCORES // (queries.shape[2] * keys.shape[2]))
-        scaled = queries * queries.shape[-1] ** -0.5
-        groups = zip(*(part.flatten(0, 1).split(heads_at_once) for part in (scaled, keys, values)), strict=True)
-        return torch.cat([torch.softmax(query @ key.mT, -1) @ value for query, key, value in groups]).view_as(queries)
-    return F.scaled_dot_product_attention(queries, keys, values)
+    return torch.addcmul(shift, F.layer_norm(hidden, hidden.shape[-1:], eps=EPSILON), 1 + scale)
 
 
 class Attention(nn.Module):
@@ -61,9 +69,11 @@ class Attention(nn.Module):
         values = self._split(self.to_v(source))
         return KeysAndValues(self._split(self.norm_k(self.to_k(source).float()), rotary).to(values.dtype), values)
 
-    def forward(self, hidden: Hidden, source: KeysAndValues, rotary: Rotary | None = None) -> Hidden:
+    def forward(
+        self, hidden: Hidden, source: KeysAndValues, rotary: Rotary | None = None, route: Route | None = None
+    ) -> Hidden:
         queries = self._split(self.norm_q(self.to_q(hidden).float()), rotary).to(source.values.dtype)
-        attended = attend(queries, *source)
+        attended = attend(queries, *source) if route is None else attend_along(route, queries, *source)
         output: Tensor = self.to_out(attended.transpose(1, 2).flatten(2))
         return output
 
@@ -78,6 +88,9 @@ class Attention(nn.Module):
 
 
 class Block(nn.Module):
+    recomputes = False
+    """Whether the backward pass computes the activations again, in place of keeping them."""
+
     def __init__(self, width: int, heads: int, hidden_width: int, reads_text: bool) -> None:
         super().__init__()
         self.modulation = nn.Parameter(torch.randn(1, 6, width) / width**0.5)
@@ -92,19 +105,26 @@ class Block(nn.Module):
     def text_keys(self, words: Hidden) -> KeysAndValues:
         return self.text_attention.keys_and_values(words)
 
-    def forward(
-        self,
-        hidden: Hidden,
-        table: Float[Tensor, "levels 6 width"],
-        level: Int64[Tensor, "batch tokens"],
-        rotary: Rotary,
-        text: KeysAndValues | None,
-    ) -> Hidden:
+    def forward(self, hidden: Hidden, shared: Pass, text: Text, store: KeyStore | None = None) -> Hidden:
+        if self.recomputes and torch.is_grad_enabled():
+            output: Tensor = checkpoint(self._transform, hidden, shared, text, store, use_reentrant=False)
+            return output
+        return self._transform(hidden, shared, text, store)
+
+    def _transform(self, hidden: Hidden, shared: Pass, text: Text, store: KeyStore | None) -> Hidden:
+        table, level, rotary, route = shared
         rows = (table + self.modulation).unbind(1)
         shift, scale, gate = (F.embedding(level, row) for row in rows[:3])
         normed = modulate(hidden, shift, scale)
-        hidden = hidden + gate * self.attention(normed, self.attention.keys_and_values(normed, rotary), rotary)
+        source = self.attention.keys_and_values(normed, rotary)
+        if store is not None:
+            source = KeysAndValues(
+                store.keys.index_copy_(2, store.active, source.keys),
+                store.values.index_copy_(2, store.active, source.values),
+            )
+        hidden = torch.addcmul(hidden, gate, self.attention(normed, source, rotary, route))
         if text is not None:
-            hidden = hidden + self.text_attention(self.text_norm(hidden), text)
+            keys = self.text_keys(text) if isinstance(text, Tensor) else text
+            hidden = hidden + self.text_attention(self.text_norm(hidden), keys)
         shift, scale, gate = (F.embedding(level, row) for row in rows[3:])
         return torch.addcmul(hidden, gate, self.feed_forward(modulate(hidden, shift, scale)))

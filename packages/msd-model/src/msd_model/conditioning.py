@@ -4,12 +4,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from msd_evidence import Evidence, weigh_evidence
+from msd_evidence import Evidence, token_sight, weigh_evidence
 from msd_geometry import Cameras, Memory, Warp, overlay, splat, tensor_record
 from msd_geometry.images import resize_images
 from msd_geometry.splat import pass_through
-from msd_model.codec import Guide, KeyframeCodec, make_guide
+from msd_model.codec import Guide, make_guide
 from msd_model.controls import Controls, plucker_rays, to_tokens
+from msd_model.model import Codec
 from msd_schedule import TokenLayout
 
 
@@ -48,14 +49,18 @@ def warp_window(window: Window, layout: TokenLayout) -> Warp:
     return pass_through(warp, resize_images(opening, window.cameras.size))
 
 
+def build_conditioning(window: Window, codec: Codec) -> Conditioning:
+    return condition_on(warp_window(window, codec.layout), window, codec)
+
+
 @torch.no_grad()
-def build_conditioning(window: Window, codec: KeyframeCodec) -> Conditioning:
-    warp = warp_window(window, codec.layout)
+def condition_on(warp: Warp, window: Window, codec: Codec) -> Conditioning:
     shown = warp.without_coarse()
     guide, evidence = make_guide(shown), weigh_evidence(shown, codec.layout)
     coverage = codec.layout.pool_to_cells(guide[:, 4])[:, None]
     cameras = window.cameras[codec.layout.latent_frames(len(window.cameras))]
     with torch.autocast(guide.device.type, enabled=False):
         rays = plucker_rays(cameras, window.memory.scene_depth, (coverage.shape[2], coverage.shape[3]), guide.device)
-    controls = Controls(to_tokens(codec.encode(guide[:, :4])), to_tokens(coverage), to_tokens(rays))
+    sight = token_sight(warp, cameras, window.memory.scene_depth, codec.layout)
+    controls = Controls(to_tokens(codec.encode(guide[:, :4])), to_tokens(coverage), to_tokens(rays), (sight,))
     return Conditioning(controls, evidence, guide, warp)

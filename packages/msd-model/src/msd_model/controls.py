@@ -7,6 +7,7 @@ from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
+from msd_evidence import Sight
 from msd_geometry import Cameras, Size, tensor_record
 
 PATCH = 2
@@ -22,14 +23,23 @@ class Controls:
     """z_mem: the encoded warp."""
     coverage: Float[Tensor, "batch latents rows columns 4"]
     rays: Float[Tensor, "batch latents rows columns 24"]
+    sights: tuple[Sight, ...] = ()
+    """One a clip. Only routed attention needs them."""
 
     def latent_frames(self, span: slice) -> "Controls":
-        return Controls(self.anchor[:, span], self.coverage[:, span], self.rays[:, span])
+        return Controls(
+            self.anchor[:, span],
+            self.coverage[:, span],
+            self.rays[:, span],
+            tuple(sight[span] for sight in self.sights),
+        )
 
     @staticmethod
     def join(clips: Sequence["Controls"]) -> "Controls":
-        columns = zip(*((clip.anchor, clip.coverage, clip.rays) for clip in clips), strict=True)
-        return Controls(*(torch.cat(column) for column in columns))
+        anchor, coverage, rays = map(
+            torch.cat, zip(*((clip.anchor, clip.coverage, clip.rays) for clip in clips), strict=True)
+        )
+        return Controls(anchor, coverage, rays, tuple(sight for clip in clips for sight in clip.sights))
 
 
 def to_tokens(cells: Float[Tensor, "latents channels height width"]) -> Float[Tensor, "1 latents rows columns packed"]:

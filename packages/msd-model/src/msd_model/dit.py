@@ -2,21 +2,25 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Float, Int64
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from msd_geometry import Settings
-from msd_model.blocks import Block, Hidden, KeysAndValues, Rotary, modulate, rotary_positions
+from msd_model.blocks import Block, Hidden, Pass, Rotary, Text, modulate, rotary_positions
 from msd_model.codec import LATENT_CHANNELS
 from msd_model.controls import CELLS, RAY_CHANNELS, Controls
+from msd_model.retirement import Retirement
+from msd_model.routing import Route, Routing, plan_route
 
 Tokens = Float[Tensor, "batch latents rows columns channels"]
+PerToken = Float[Tensor, "batch latents rows columns"]
 TOKEN_CHANNELS = CELLS * LATENT_CHANNELS
+UNCERTAINTY_WIDTH = 256
 
 
 class DiTConfig(Settings):
@@ -33,6 +37,10 @@ class DiTConfig(Settings):
     rays: bool = True
     memory_prior: bool = True
     """Add the velocity of a Gaussian centred on the memory, so that the network learns only the difference."""
+    routing: Routing | None = None
+    """None for dense attention."""
+    uncertainty: bool = False
+    """Whether it has the head that doubts the memory."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -46,9 +54,19 @@ class ClipContext:
     """All that stays the same from step to step, computed once a clip by `DiT.prepare`."""
 
     controls: Controls
+    order: Int64[Tensor, "tokens"]
+    """The blocks see tokens in this order."""
     embedding: Hidden
     rotary: Rotary
-    text: tuple[KeysAndValues | None, ...]
+    text: tuple[Text, ...]
+    route: Route | None
+    retirement: Retirement | None
+
+
+class Prediction(NamedTuple):
+    velocity: Tokens
+    log_variance: PerToken | None
+    """From the uncertainty head."""
 
 
 class DiT(nn.Module):
@@ -77,6 +95,10 @@ class DiT(nn.Module):
         self.blocks = nn.ModuleList(blocks)
         self.modulation = nn.Parameter(torch.randn(1, 2, width) / width**0.5)
         self.velocity_out = nn.Linear(width, TOKEN_CHANNELS)
+        if config.uncertainty:
+            self.uncertainty = nn.Sequential(
+                nn.LayerNorm(width), nn.Linear(width, UNCERTAINTY_WIDTH), nn.GELU(), nn.Linear(UNCERTAINTY_WIDTH, 1)
+            )
         self.zero_output()
 
     def zero_output(self) -> None:
@@ -84,14 +106,19 @@ class DiT(nn.Module):
         nn.init.zeros_(self.velocity_out.weight)
         nn.init.zeros_(self.velocity_out.bias)
 
+    @property
+    def layers(self) -> list[Block]:
+        return [block for block in self.blocks if isinstance(block, Block)]
+
     def compile_blocks(self) -> None:
         """The blocks share one graph, so this compiles once and not once a layer."""
         for block in self.blocks:
-            block.compile(dynamic=False)
+            block.compile()
 
     def prepare(
-        self, controls: Controls, text: Float[Tensor, "batch words text_channels"] | None = None
+        self, controls: Controls, text: Float[Tensor, "batch words text_channels"] | None = None, retire: bool = False
     ) -> ClipContext:
+        """With `retire`, the context serves one sampling run."""
         config = self.config
         if (text is None) != (config.text_channels is None):
             raise ValueError("this model needs a prompt embedding" if text is None else "this model reads no text")
@@ -101,37 +128,60 @@ class DiT(nn.Module):
             embedding = embedding + self.warp_in(torch.cat([controls.anchor, controls.coverage], -1))
         if config.rays:
             embedding = embedding + self.rays_in(controls.rays)
-        keys: tuple[KeysAndValues | None, ...] = (None,) * config.layers
-        if text is not None:
-            words = self.text_in(text)
-            keys = tuple(block.text_keys(words) for block in self.blocks if isinstance(block, Block))
-        rotary = rotary_positions(tuple(grid), config.width // config.heads, embedding.device)
-        return ClipContext(controls, embedding.flatten(1, 3), rotary, keys)
+        words = None if text is None else self.text_in(text)
+        # In training, a block's weights may be sharded away except inside its own forward pass.
+        texts = tuple(
+            words if words is None or torch.is_grad_enabled() else block.text_keys(words) for block in self.layers
+        )
+        order, route = torch.arange(math.prod(grid), device=embedding.device), None
+        if config.routing is not None:
+            order, route = plan_route(controls.sights, config.routing)
+        rotary = rotary_positions(tuple(grid), config.width // config.heads, embedding.device).of(order)
+        retirement = Retirement(config.layers, config.heads) if retire else None
+        return ClipContext(controls, order, embedding.flatten(1, 3)[:, order], rotary, texts, route, retirement)
 
-    def forward(
-        self, state: Tokens, sigma: Float[Tensor, "batch latents rows columns"], context: ClipContext
-    ) -> Tokens:
-        levels, level = sigma.flatten(1).float().unique(return_inverse=True)
-        # Table sizes come in powers of 16, so that compiled blocks meet few shapes.
-        rows = min(16 ** math.ceil(math.log2(max(len(levels), 2)) / 4), sigma.numel())
-        levels = F.pad(levels, (0, rows - len(levels)))
+    def forward(self, state: Tokens, sigma: PerToken, context: ClipContext) -> Tokens:
+        return self.predict(state, sigma, context).velocity
+
+    def predict(self, state: Tokens, sigma: PerToken, context: ClipContext) -> Prediction:
+        order, rotary, route = context.order, context.rotary, context.route
+        ordered_sigma = sigma.flatten(1).float()[:, order]
+        levels, level = _level_table(ordered_sigma)
         # bf16 cannot tell timestep 999 from 1000.
         with torch.autocast(state.device.type, enabled=False):
             time = self.time_in(_sinusoids(1000 * levels, self.config.time_channels))
             table = self.time_to_modulation(F.silu(time)).unflatten(1, (6, -1))
-        hidden = self.state_in(state.flatten(1, 3)) + context.embedding
-        for block, text in zip(self.blocks, context.text, strict=True):
-            hidden = block(hidden, table, level, context.rotary, text)
+        hidden = self.state_in(state.flatten(1, 3)[:, order]) + context.embedding
+        stores = context.retirement and context.retirement.stores((ordered_sigma == 0).all(0), hidden)
+        if stores:
+            active = stores[0].active
+            route = route and route.among(active, len(order))
+            hidden, level, rotary, order = hidden[:, active], level[:, active], rotary.of(active), order[active]
+        shared = Pass(table, level, rotary, route)
+        for index, block in enumerate(self.blocks if len(order) else ()):
+            hidden = block(hidden, shared, context.text[index], stores[index] if stores else None)
+
+        def on_grid(values: Tensor) -> Tensor:
+            whole = values.new_zeros(len(values), len(context.order), values.shape[-1])
+            return whole.index_copy(1, order, values).float().reshape(*sigma.shape, -1)
+
         shift, scale = (F.embedding(level, row) for row in (self.modulation + time[:, None]).unbind(1))
-        velocity: Tensor = self.velocity_out(modulate(hidden, shift, scale)).float().reshape(state.shape)
+        velocity = on_grid(self.velocity_out(modulate(hidden, shift, scale)))
         if self.config.memory_prior:
-            return velocity + memory_prior_velocity(state, sigma, context.controls)
-        return velocity
+            velocity = velocity + memory_prior_velocity(state, sigma, context.controls)
+        doubt = on_grid(self.uncertainty(hidden.detach()))[..., 0] if self.config.uncertainty else None
+        return Prediction(velocity, doubt)
 
 
-def memory_prior_velocity(
-    state: Tokens, sigma: Float[Tensor, "batch latents rows columns"], controls: Controls
-) -> Tokens:
+def _level_table(sigma: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct noise levels, and each token's row among them."""
+    levels, level = sigma.unique(return_inverse=True)
+    # Table sizes come in powers of 16, so that compiled blocks meet few shapes.
+    rows = min(16 ** math.ceil(math.log2(max(len(levels), 2)) / 4), sigma.numel())
+    return F.pad(levels, (0, rows - len(levels))), level
+
+
+def memory_prior_velocity(state: Tokens, sigma: PerToken, controls: Controls) -> Tokens:
     """The exact velocity for data drawn from N(c·z_mem, (1 - 0.8c)²), where c is the coverage."""
     coverage = controls.coverage.repeat_interleave(LATENT_CHANNELS, -1)
     mean, variance, sigma = coverage * controls.anchor, (1 - 0.8 * coverage) ** 2, sigma[..., None]

@@ -1,4 +1,4 @@
-"""Sampling one window's keyframes."""
+"""Sampling one window."""
 
 from collections.abc import Callable
 
@@ -10,49 +10,84 @@ from torch import Tensor
 from msd_geometry import Settings, tensor_record
 from msd_model.codec import from_pixels
 from msd_model.conditioning import Conditioning
-from msd_model.controls import from_tokens
-from msd_model.model import Model, mixed_precision
-from msd_schedule import CalendarName, CalendarSettings, denoise, make_calendar
+from msd_model.controls import Controls, from_tokens
+from msd_model.dit import Tokens
+from msd_model.model import Model, SamplingDefaults, mixed_precision
+from msd_model.text import padded
+from msd_model.vace import Vace, fill_with_vace
+from msd_schedule import Calendar, CalendarName, denoise
 
 TOKENS_WORTH_COMPILING = 16_384
 """A smaller clip is sampled before compilation would have finished."""
 
+OnStep = Callable[[Tensor], object] | None
+
 
 class SamplerSettings(Settings):
+    """Where a field is None, the model's own default holds."""
+
     calendar: CalendarName | None = None
-    """Who commits when. By default, the calendar that the checkpoint names."""
+    """Who commits when."""
     steps: int = Field(24, ge=1, le=1000)
-    """Forward passes of the transformer."""
+    """Each is one forward pass of the transformer, or two with guidance."""
     seed: int = Field(0, ge=0, lt=2**63)
     """The same seed gives the same video."""
+    prompt: str | None = None
+    negative_prompt: str | None = None
+    guidance: float | None = Field(None, ge=1)
+    retire: bool = False
+    """Compute no more for tokens that have committed. An approximation."""
+
+    def over(self, defaults: SamplingDefaults) -> SamplingDefaults:
+        return defaults.model_copy(
+            update=self.model_dump(include=set(SamplingDefaults.model_fields), exclude_none=True)
+        )
 
 
 @tensor_record
 class Keyframes:
-    colour: Float[Tensor, "latents 3 height width"]
-    inverse_depth: Float[Tensor, "latents height width"] | None
+    """The frames that the codec reads: every fourth for the small one, and all for Wan's."""
+
+    colour: Float[Tensor, "frames 3 height width"]
+    inverse_depth: Float[Tensor, "frames height width"] | None
     """Scene depth over depth; None from a model that predicts no depth."""
 
 
 @torch.no_grad()
 def sample_keyframes(
-    model: Model,
-    conditioning: Conditioning,
-    settings: SamplerSettings,
-    on_step: Callable[[Tensor], object] | None = None,
+    model: Model | Vace, conditioning: Conditioning, settings: SamplerSettings, on_step: OnStep = None
 ) -> Keyframes:
-    controls, evidence = conditioning.controls, conditioning.evidence
-    name, timing = settings.calendar or model.defaults.calendar, CalendarSettings(settings.steps, model.defaults.shift)
-    calendar = make_calendar(name, evidence.knownness[None], evidence.trust[None], timing)
-    # Drawn on the CPU, so that a seed means the same noise on every device.
-    noise = torch.randn(controls.anchor.shape, generator=torch.Generator().manual_seed(settings.seed)).to(model.device)
-    if model.device.type == "cuda" and evidence.knownness.numel() >= TOKENS_WORTH_COMPILING:
-        model.dit.compile_blocks()
-    with mixed_precision(model.device):
-        context = model.dit.prepare(controls)
-        tokens = denoise(
-            lambda state, sigma: model.dit(state, sigma, context), calendar, controls.anchor, noise, on_step
-        )
-    # A model with no warp channel meets the memory only in its starting state, so its decoder is not guided either.
-    guide = conditioning.guide if model.dit.config.warp else torch.zeros_like(conditioning.guide)
-    return Keyframes(*from_pixels(model.codec.decode(from_tokens(tokens), guide)))
+    evidence, chosen = conditioning.evidence, settings.over(model.defaults)
+    calendar = chosen.make_calendar(evidence.knownness[None], evidence.trust[None], settings.steps)
+    guide = conditioning.guide
+    if isinstance(model, Vace):
+        latents = fill_with_vace(model, conditioning, calendar, chosen, settings.seed, on_step)
+    else:
+        latents = from_tokens(sample_tokens(model, conditioning.controls, calendar, settings, on_step))
+        # A model with no warp channel meets the memory only in its starting state, so its decoder is not guided.
+        guide = guide if model.dit.config.warp else torch.zeros_like(guide)
+    pixels = model.codec.decode(latents, guide)
+    return Keyframes(pixels, None) if pixels.shape[1] == 3 else Keyframes(*from_pixels(pixels))
+
+
+@torch.no_grad()
+def sample_tokens(
+    model: Model, controls: Controls, calendar: Calendar, settings: SamplerSettings, on_step: OnStep = None
+) -> Tokens:
+    dit, device, chosen = model.dit, model.device, settings.over(model.defaults)
+    if device.type == "cuda" and (calendar.start.numel() >= TOKENS_WORTH_COMPILING or dit.config.routing):
+        dit.compile_blocks()
+    with mixed_precision(device):
+        texts: list[Tensor | None] = [padded(model.prompts[prompt], device) for prompt in chosen.prompts_needed]
+        wanted, *unwanted = (dit.prepare(controls, text, settings.retire) for text in texts or [None])
+
+        def velocity(state: Tokens, sigma: Tensor) -> Tokens:
+            towards: Tensor = dit(state, sigma, wanted)
+            return torch.lerp(dit(state, sigma, *unwanted), towards, chosen.guidance) if unwanted else towards
+
+        return denoise(velocity, calendar, controls.anchor, seeded_noise(controls.anchor, settings.seed), on_step)
+
+
+def seeded_noise(like: Tensor, seed: int) -> Tensor:
+    """Drawn on the CPU, so that a seed means the same noise on every device."""
+    return torch.randn(like.shape, generator=torch.Generator().manual_seed(seed)).to(like.device)

@@ -1,11 +1,14 @@
 """Wan2.1's weights in our transformer."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from einops import rearrange
+from safetensors import SafetensorError
 
 from msd_geometry import InputError
+from msd_geometry.files import blaming
 from msd_model.codec import LATENT_CHANNELS
 from msd_model.controls import PATCH
 from msd_model.dit import DiT, DiTConfig
@@ -30,17 +33,32 @@ _OUR_NAMES = {
 }
 
 
+def load_part(kind: str, folder: Path, dtype: torch.dtype = torch.float32) -> Any:
+    """One model of a diffusers pipeline, by the name of its class."""
+    import diffusers
+
+    loader = getattr(diffusers, kind)
+    with blaming(folder, SafetensorError, RuntimeError):
+        if (found := loader.load_config(folder, local_files_only=True).get("_class_name")) != kind:
+            raise ValueError(f"it holds a {found}, and a {kind} is needed")
+        part, loading = loader.from_pretrained(
+            folder, torch_dtype=dtype, use_safetensors=True, local_files_only=True, output_loading_info=True
+        )
+        if loading["missing_keys"]:
+            raise ValueError(f"it lacks some weights, such as {min(loading['missing_keys'])}")
+    return part
+
+
 def load_wan_transformer(folder: Path) -> DiT:
     """Read a diffusers Wan2.1 text-to-video `transformer` folder. The warp and ray inputs start at zero."""
-    from diffusers import WanTransformer3DModel
+    return from_wan(load_part("WanTransformer3DModel", folder), folder)
 
-    try:
-        wan = WanTransformer3DModel.from_pretrained(folder, use_safetensors=True, local_files_only=True)
-    except OSError as error:
-        raise InputError(f"{folder}: not a Wan transformer in diffusers' layout: {error}") from error
+
+def from_wan(wan: Any, name: object = "the transformer") -> DiT:
+    """A `WanTransformer3DModel` as a `DiT`, which shares its fp32 weights."""
     theirs = wan.config
     if tuple(theirs.patch_size) != (1, PATCH, PATCH) or theirs.in_channels != LATENT_CHANNELS or theirs.image_dim:
-        raise InputError(f"{folder}: only Wan2.1 text-to-video transformers are supported")
+        raise InputError(f"{name}: only Wan2.1 text-to-video transformers are supported")
     config = DiTConfig(
         width=theirs.num_attention_heads * theirs.attention_head_dim,
         heads=theirs.num_attention_heads,
@@ -53,12 +71,12 @@ def load_wan_transformer(folder: Path) -> DiT:
     with torch.device("meta"):
         dit = DiT(config)
     weights = {}
-    for name, tensor in wan.state_dict().items():
+    for key, tensor in wan.state_dict().items():
         for their_part, our_part in _OUR_NAMES.items():
-            name = name.replace(their_part, our_part)
-        weights[name] = tensor.float()
-    weights["state_in.weight"] = rearrange(weights["state_in.weight"], "out c 1 y x -> out (y x c)")
-    weights["warp_in.weight"] = torch.zeros(dit.warp_in.weight.shape)
-    weights["rays_in.weight"] = torch.zeros(dit.rays_in.weight.shape)
+            key = key.replace(their_part, our_part)
+        weights[key] = tensor.float()
+    weights["state_in.weight"] = rearrange(weights["state_in.weight"], "out c 1 y x -> out (y x c)").contiguous()
+    weights["warp_in.weight"] = torch.zeros(dit.warp_in.weight.shape, device=wan.device)
+    weights["rays_in.weight"] = torch.zeros(dit.rays_in.weight.shape, device=wan.device)
     dit.load_state_dict(weights, assign=True)
     return dit.eval()

@@ -1,11 +1,11 @@
-"""Procedural scenes, training and scores."""
+"""Procedural scenes, the clip cache, training and scores."""
 
 from msd_train.clips import ClipSettings
 from msd_train.codec_training import train_codec
 from msd_train.decoder_tuning import tune_decoder
 from msd_train.experiments import EXPERIMENTS, Experiment, ExperimentName
 from msd_train.loop import Budget
-from msd_train.trainer import new_model, train_model
+from msd_train.trainer import Recipe, Trainer, new_model, train_model
 
 __all__ = [
     "EXPERIMENTS",
@@ -13,6 +13,8 @@ __all__ = [
     "ClipSettings",
     "Experiment",
     "ExperimentName",
+    "Recipe",
+    "Trainer",
     "new_model",
     "train_codec",
     "train_model",

@@ -41,9 +41,18 @@ def scene_seed(split: Literal["train", "held-out"], run_seed: int, index: int) -
     return f"{split}/{run_seed}/{index}"
 
 
+def clip_size(seed: str, settings: ClipSettings) -> Size:
+    """Known without filming it."""
+    return _size(Random(f"{seed}/clip"), settings)
+
+
+def _size(random: Random, settings: ClipSettings) -> Size:
+    return settings.size[::-1] if random.random() < settings.portrait_share else settings.size
+
+
 def film_clip(seed: str, settings: ClipSettings, layout: TokenLayout, device: torch.device) -> Clip:
     random = Random(f"{seed}/clip")
-    size = settings.size[::-1] if random.random() < settings.portrait_share else settings.size
+    size = _size(random, settings)
     count = random.randint(settings.fewest_observed, settings.most_observed)
     scene = make_scene(seed, settings.frames, size, device)
     encoded = layout.encoded_frames(settings.frames)

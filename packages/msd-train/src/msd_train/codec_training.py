@@ -48,7 +48,7 @@ def train_codec(
             return codec_loss(codec, truth, guide, generator)
 
     codec.train()
-    optimise(codec, loss_at, budget, lambda record: save(record | {"scenes": pool.made}), is_hidden=lambda _: True)
+    optimise(codec, loss_at, budget, lambda record: save(record | {"scenes": pool.made}))
     codec.eval()
 
 

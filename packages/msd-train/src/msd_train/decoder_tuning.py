@@ -12,7 +12,7 @@ from torch import Tensor
 from msd_model import Model, build_conditioning
 from msd_model.controls import from_tokens, to_tokens
 from msd_model.model import mixed_precision
-from msd_schedule import CalendarSettings, denoise, make_calendar
+from msd_schedule import denoise
 from msd_train.clips import Clip, ClipSettings, RollingPool, film_clip, scene_seed
 from msd_train.codec_training import CROP, CROPS_PER_STEP, reconstruction_loss
 from msd_train.loop import Budget, optimise
@@ -65,7 +65,7 @@ def tune_decoder(
         return tuning_loss(decoded, crops)
 
     # The encoder takes no part in this loss, so it gets no gradient and no update.
-    optimise(codec, loss_at, budget, lambda record: save(record | {"scenes": pool.made}), is_hidden=lambda _: True)
+    optimise(codec, loss_at, budget, lambda record: save(record | {"scenes": pool.made}))
 
 
 def tuning_loss(decoded: Tensor, sampled: Sampled) -> Tensor:
@@ -86,8 +86,7 @@ def sample_near_truth(model: Model, clip: Clip, random: Random) -> Sampled:
     span = slice(first, first + EXCERPT_LATENTS)
     controls, guide, truth = conditioning.controls.latent_frames(span), conditioning.guide[span], clip.truth[span]
     knownness, trust = conditioning.evidence.knownness[None, span], conditioning.evidence.trust[None, span]
-    timing = CalendarSettings(SAMPLING_STEPS, model.defaults.shift)
-    calendar = make_calendar(model.defaults.calendar, knownness, trust, timing)
+    calendar = model.defaults.make_calendar(knownness, trust, SAMPLING_STEPS)
     target, release = to_tokens(model.codec.encode(truth)), random.uniform(*RELEASE_LEVELS)
     unseen = controls.coverage.sum(-1) == 0
     generator = torch.Generator(model.device).manual_seed(random.getrandbits(63))

@@ -5,10 +5,10 @@ from typing import Literal
 from pydantic import Field
 
 from msd_geometry import Settings
-from msd_schedule import CalendarName
+from msd_schedule import CalendarName, CalendarSettings
 from msd_train.clips import ClipSettings
 
-ExperimentName = Literal["uniform", "psdedit", "expE", "expE_sync", "expF", "expF_sync", "expJ", "mixed"]
+ExperimentName = Literal["uniform", "psdedit", "expE", "expE_sync", "expF", "expF_sync", "expJ", "mixed", "expI"]
 
 
 class Experiment(Settings):
@@ -18,7 +18,13 @@ class Experiment(Settings):
     rays: bool = True
     rehearsal: float = Field(0.25, ge=0, le=1)
     """The share of samples drawn from `uniform`, which keeps the model able to imagine from pure noise."""
+    trusted_start: float = Field(CalendarSettings.trusted_start, gt=0, le=1)
+    trust: Literal["regions", "tokens"] = "regions"
+    shift: float = Field(CalendarSettings.shift, gt=0)
+    doubts: Literal["memory", "velocity"] | None = None
+    """Train only the uncertainty head, to predict this error."""
     clips: ClipSettings = ClipSettings()
+    """For procedural scenes."""
 
 
 EXPERIMENTS: dict[ExperimentName, Experiment] = {
@@ -32,4 +38,5 @@ EXPERIMENTS: dict[ExperimentName, Experiment] = {
     "mixed": Experiment(
         calendars=("sync", "hold", "continuous"), clips=ClipSettings(fewest_observed=1, portrait_share=0.25)
     ),
+    "expI": Experiment(calendars=("sync",), rehearsal=0, doubts="memory"),
 }

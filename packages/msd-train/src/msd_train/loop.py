@@ -1,20 +1,19 @@
 """The optimisation loop that the codec and the transformer share."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
-import torch
 from pydantic import Field, JsonValue
 from torch import Tensor, nn
 from tqdm import tqdm
 
 from msd_geometry import Settings
+from msd_train.optimiser import Optimiser
+from msd_train.ranks import Ranks
 
 DEFAULT_MINUTES = 5.0
 SECONDS_BETWEEN_SAVES = 60
-WARM_UP_SHARE = 0.02
-DECAY_SHARE = 0.6
-SMALLEST_MUON_SIDE = 32
 
 
 class Budget(Settings):
@@ -23,9 +22,13 @@ class Budget(Settings):
     minutes: float | None = Field(None, gt=0)
     """Stop after this long. With neither limit, a run takes 5 minutes."""
     learning_rate: float = Field(2e-3, gt=0, le=1)
-    """The peak; it warms up, holds, then falls to zero at the limit."""
+    """The peak."""
+    warm_up: int = Field(20, ge=1)
+    """Steps until the peak."""
+    decay: float = Field(0.6, ge=0, le=1)
+    """Over this last share of the run, the rate falls to zero."""
     seed: int = Field(0, ge=0, lt=2**63)
-    """Chooses the scenes and the noise. Change it when continuing a run, to get new scenes."""
+    """Chooses the clips and the noise."""
 
     @property
     def minutes_allowed(self) -> float | None:
@@ -37,7 +40,81 @@ class Budget(Settings):
 
     def progress(self, step: int, seconds: float) -> float:
         minutes = self.minutes_allowed
-        return max(step / self.steps if self.steps else 0, seconds / (60 * minutes) if minutes else 0)
+        return min(1, max(step / self.steps if self.steps else 0, seconds / (60 * minutes) if minutes else 0))
+
+    def rate(self, step: int, progress: float) -> float:
+        return self.learning_rate * min((step + 1) / self.warm_up, 1, (1 - progress) / self.decay if self.decay else 1)
+
+
+class Position(Settings):
+    """Where a run stands after `steps` updates."""
+
+    steps: int = 0
+    seconds: float = 0
+    loss: float = 0
+    """The mean of about the last hundred."""
+    latest: dict[str, float] = Field(default_factory=dict)
+    """The last update's loss, gradient norm and learning rate."""
+    finished: bool = False
+
+    def record(self) -> dict[str, JsonValue]:
+        return {
+            "steps": self.steps,
+            "minutes": round(self.seconds / 60, 1),
+            "loss": self.loss,
+            "finished": self.finished,
+        }
+
+
+def descend(
+    optimiser: Optimiser, losses: Callable[[int, float], Iterable[Tensor]], budget: Budget, at: Position, ranks: Ranks
+) -> Iterator[Position]:
+    """Minimise the sum of `losses(step, progress)`, averaged over the ranks.
+
+    The weights of each position are yielded only once the next batch has shown them to give a finite loss, so saving
+    there never replaces good weights with diverged ones.
+    """
+    started, first_step = time.monotonic() - at.seconds, at.steps
+    layout = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+    progress = budget.progress(at.steps, at.seconds)
+    with tqdm(
+        None, "training", 1.0, initial=progress, bar_format=layout, mininterval=1, disable=not ranks.first
+    ) as bar:
+        while True:
+            finished, loss = progress == 1, 0.0
+            for part in losses(at.steps, progress):
+                if not finished:
+                    part.backward()
+                loss += part.item()
+                if finished:
+                    break
+            norm = 0 if finished else optimiser.clip_gradients()
+            (loss,) = ranks.total(loss / ranks.count)
+            if not (math.isfinite(loss) and math.isfinite(norm)):
+                raise FloatingPointError(
+                    f"the loss or its gradient is not finite after {at.steps} steps; the last save is kept"
+                )
+            if finished or at.steps > first_step:
+                yield at.model_copy(update={"finished": finished})
+            if finished:
+                return
+            optimiser.step(rate := budget.rate(at.steps, progress), at.steps)
+            (seconds,) = ranks.total((time.monotonic() - started) * ranks.first)
+            mean = at.loss + (loss - at.loss) / min(at.steps + 1, 100)
+            latest = {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
+            at = Position(steps=at.steps + 1, seconds=seconds, loss=mean, latest=latest)
+            progress = budget.progress(at.steps, at.seconds)
+            bar.set_postfix_str(f"step {at.steps}, loss {at.loss:.4f}", refresh=False)
+            bar.update(progress - bar.n)
+
+
+def every_minute(positions: Iterable[Position]) -> Iterator[Position]:
+    """And the last."""
+    previous = 0.0
+    for position in positions:
+        if position.finished or position.seconds - previous > SECONDS_BETWEEN_SAVES:
+            previous = position.seconds
+            yield position
 
 
 def optimise(
@@ -45,58 +122,8 @@ def optimise(
     loss_at: Callable[[int, float], Tensor],
     budget: Budget,
     save: Callable[[dict[str, JsonValue]], None],
-    is_hidden: Callable[[str], bool],
 ) -> None:
-    """Minimise `loss_at(step, progress)`, with Muon for the hidden matrices and AdamW for the rest.
-
-    `save` is called every minute and at the end, with a record of the run so far.
-    """
-    trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
-    hidden = {name for name, weight in trained.items() if is_hidden(name) and _suits_muon(weight)}
-    # Muon takes matrices only, so it updates each kernel through a flat view of the same storage.
-    matrices = {name: trained[name].detach().view(len(trained[name]), -1) for name in sorted(hidden)}
-    others = [weight for name, weight in trained.items() if name not in hidden]
-    optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0, fused=True)]
-    if matrices:
-        optimisers.append(torch.optim.Muon(list(matrices.values()), weight_decay=0.02, adjust_lr_fn="match_rms_adamw"))
-
-    started = saved = time.monotonic()
-    step, progress, mean_loss = 0, 0.0, 0.0
-    with tqdm(
-        total=1.0, desc="training", bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}", mininterval=1
-    ) as bar:
-        while progress < 1:
-            loss = loss_at(step, progress)
-            module.zero_grad()
-            loss.backward()
-            if not (loss.isfinite() and nn.utils.clip_grad_norm_(trained.values(), 1.0).isfinite()):
-                raise FloatingPointError(
-                    f"the loss or its gradient is not finite at step {step}; the last save is kept"
-                )
-            for name, matrix in matrices.items():
-                gradient = trained[name].grad
-                matrix.grad = None if gradient is None else gradient.reshape(matrix.shape)
-            rate = budget.learning_rate * min(0.05 + progress / WARM_UP_SHARE, 1, (1 - progress) / DECAY_SHARE)
-            for optimiser in optimisers:
-                optimiser.param_groups[0]["lr"] = rate
-                optimiser.step()
-
-            step, now = step + 1, time.monotonic()
-            mean_loss += (loss.item() - mean_loss) / min(step, 100)
-            progress = min(budget.progress(step, now - started), 1)
-            bar.set_postfix_str(f"step {step}, loss {mean_loss:.4f}", refresh=False)
-            bar.update(progress - bar.n)
-            if progress == 1 or now - saved > SECONDS_BETWEEN_SAVES:
-                save(
-                    {
-                        "steps": step,
-                        "minutes": round((now - started) / 60, 1),
-                        "loss": mean_loss,
-                        "finished": progress == 1,
-                    }
-                )
-                saved = now
-
-
-def _suits_muon(weight: Tensor) -> bool:
-    return weight.ndim > 1 and min(len(weight), weight[0].numel()) >= SMALLEST_MUON_SIDE
+    """Minimise `loss_at(step, progress)` in one process. `save` gets a record of the run so far."""
+    optimiser = Optimiser(module, is_hidden=lambda _: True)
+    for position in every_minute(descend(optimiser, lambda *at: [loss_at(*at)], budget, Position(), Ranks())):
+        save(position.record())

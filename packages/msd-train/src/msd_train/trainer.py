@@ -1,72 +1,151 @@
-"""Training the transformer on procedural scenes."""
+"""Training the transformer, at either size, on one rank or many."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import replace
 from random import Random
 
 import torch
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 from torch import Tensor
 
-from msd_model import DiT, DiTConfig, KeyframeCodec, Model, SamplingDefaults
-from msd_model.model import mixed_precision
-from msd_train.clips import RollingPool, film_clip, scene_seed
+from msd_geometry import Settings
+from msd_model import Codec, DiT, DiTConfig, Model, SamplingDefaults
+from msd_model.model import Precision, mixed_precision
 from msd_train.experiments import Experiment
-from msd_train.loop import Budget, optimise
-from msd_train.objective import EncodedClip, anchored_loss, encode_clip
-
-LATENTS_PER_STEP = {"cpu": 42, "cuda": 252}
-USES_PER_CLIP = 6
-CPU_EXCERPTS = ((0.0, 1 / 7), (0.35, 1 / 3), (0.7, 1.0))
-"""From this progress on, batches may hold excerpts of this share of a clip.
-
-Attention's cost grows with length, so a CPU learns single frames on short excerpts before it meets whole clips.
-"""
+from msd_train.loop import Budget, Position, descend, every_minute
+from msd_train.lora import add_adapters, merged
+from msd_train.objective import Objective, draw_example
+from msd_train.optimiser import Optimiser
+from msd_train.ranks import Ranks, whole
+from msd_train.supply import ProceduralSupply, Supply
 
 
-def new_model(experiment: Experiment, codec: KeyframeCodec, seed: int, size: DiTConfig | None = None) -> Model:
-    """An untrained model with the inputs that the experiment asks for, on the codec's device."""
-    inputs = {"warp": experiment.warp, "rays": experiment.rays, "memory_prior": experiment.warp}
+class Recipe(Settings):
+    """How the weights are changed. The defaults are the small model's."""
+
+    muon: bool = True
+    """For the blocks' matrices, in place of AdamW."""
+    lora: int = Field(0, ge=0)
+    """The rank of the adapters; 0 trains every weight."""
+    ema: float = Field(0, ge=0, lt=1)
+    """The decay of the running average that checkpoints hold; 0 for the weights themselves."""
+    batch: int | None = Field(None, ge=1)
+    """Clips in a step, over all ranks."""
+    precision: Precision = "auto"
+    excerpts: bool = True
+    """Whether a CPU trains on parts of procedural clips."""
+
+
+class Economy(Settings):
+    """Time traded for memory. None of it changes what is computed."""
+
+    micro_batch: int | None = Field(None, ge=1)
+    """Clips in a forward pass; the gradients of a step's passes add up."""
+    recompute: bool = False
+    """Activation checkpointing of each block."""
+    offload: bool = False
+    """Keep what the backward pass needs in the CPU's memory."""
+
+
+def new_model(experiment: Experiment, codec: Codec, seed: int, start: DiT | DiTConfig | None = None) -> Model:
+    """A model with the inputs that the experiment asks for, untrained or on the weights of `start`.
+
+    An input that `start` lacks begins at zero, and one that the experiment lacks is dropped.
+    """
+    size = start.config if isinstance(start, DiT) else start or DiTConfig()
+    inputs = {"warp": experiment.warp, "rays": experiment.rays, "uncertainty": experiment.doubts is not None}
+    config = size.model_copy(update=inputs | {"memory_prior": size.memory_prior and experiment.warp})
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        dit = DiT((size or DiTConfig()).model_copy(update=inputs))
-    height, width = experiment.clips.size
-    defaults = SamplingDefaults(calendar=experiment.calendars[0], pixels=height * width)
-    return Model(codec, dit.to(codec.device), defaults)
+        if isinstance(start, DiT):
+            with torch.device("meta"):
+                dit = DiT(config)
+            # With no blocks, making the few weights that may be new costs nothing at any size.
+            fresh = DiT(config.model_copy(update={"layers": 0})).state_dict()
+            dit.load_state_dict(fresh | start.state_dict(), strict=False, assign=True)
+        else:
+            dit = DiT(config)
+    timing = experiment.model_dump(include={"shift", "trusted_start", "trust"})
+    defaults = SamplingDefaults(calendar=experiment.calendars[0], pixels=math.prod(experiment.clips.size), **timing)
+    return Model(codec, dit, defaults)
+
+
+class Trainer:
+    """It takes over the model's transformer, which it adapts, shards and moves to the device."""
+
+    def __init__(
+        self, model: Model, experiment: Experiment, recipe: Recipe, economy: Economy, seed: int, device: torch.device
+    ) -> None:
+        self._model, self._experiment, self._recipe, self._economy = model, experiment, recipe, economy
+        self._device, dit = device, model.dit.requires_grad_()
+        self.ranks = Ranks.from_environment() if torch.distributed.is_initialized() else Ranks()
+        if experiment.doubts is not None:
+            dit.requires_grad_(False).uncertainty.requires_grad_()
+        elif recipe.lora:
+            add_adapters(dit, recipe.lora, seed)
+        for block in dit.layers:
+            block.recomputes = economy.recompute
+        if device.type == "cuda":
+            dit.compile_blocks()
+        self._objective = Objective(dit, experiment)
+        self.ranks.shard([*dit.layers, self._objective], device)
+        self.optimiser = Optimiser(dit, lambda name: recipe.muon and name.startswith("blocks."), recipe.ema)
+
+    def train(self, supply: Supply, budget: Budget, start: Position | None = None) -> Iterator[Position]:
+        def losses(step: int, progress: float) -> Iterator[Tensor]:
+            return self._losses(supply, budget.seed, step, progress)
+
+        return descend(self.optimiser, losses, budget, start or Position(), self.ranks)
+
+    def _losses(self, supply: Supply, seed: int, step: int, progress: float) -> Iterator[Tensor]:
+        """An example depends on its place in the global batch, and not on the rank or the pass that takes it."""
+        clips, ranks = supply.batch(step, progress), self.ranks
+        offset = Random(f"{seed}/levels/{step}").random()
+        # Sharded weights need every rank in every pass, so a batch that does not divide is padded with no weight.
+        places = range(ranks.index, math.ceil(len(clips) / ranks.count) * ranks.count, ranks.count)
+        at_once = self._economy.micro_batch or len(places)
+        for group in (places[first : first + at_once] for first in range(0, len(places), at_once)):
+            examples = [
+                # Levels spread evenly over the batch, which steadies it.
+                draw_example(
+                    clips[place](),
+                    self._experiment,
+                    self._model.defaults,
+                    (place + offset) / len(clips),
+                    Random(f"{seed}/example/{step}/{place}"),
+                )
+                for place in (each % len(clips) for each in group)
+            ]
+            weights = torch.tensor([ranks.count * (place < len(clips)) / len(clips) for place in group])
+            keeping = torch.autograd.graph.save_on_cpu(pin_memory=True) if self._economy.offload else nullcontext()
+            with mixed_precision(self._device, self._recipe.precision), keeping:
+                loss = self._objective(examples)
+            yield loss @ weights.to(loss)
+
+    @torch.no_grad()
+    def export(self) -> Model | None:
+        """A plain copy on the CPU, with the average in place and adapters merged. Only the first rank gets it."""
+        weights = self._model.dit.state_dict() | self.optimiser.average
+        copies = {name: each.to("cpu", copy=True) for name, each in merged(weights, whole) if self.ranks.first}
+        if not self.ranks.first:
+            return None
+        with torch.device("meta"):
+            dit = DiT(self._model.dit.config)
+        dit.load_state_dict(copies, assign=True)
+        return replace(self._model, dit=dit.eval())
 
 
 def train_model(
-    model: Model, experiment: Experiment, budget: Budget, save: Callable[[dict[str, JsonValue]], None]
+    model: Model,
+    experiment: Experiment,
+    budget: Budget,
+    save: Callable[[dict[str, JsonValue]], None],
+    supply: Supply | None = None,
 ) -> None:
-    device, random = model.device, Random(budget.seed)
-    latents = len(model.codec.layout.latent_frames(experiment.clips.frames))
-    latents_per_step = LATENTS_PER_STEP[device.type]
-    excerpts = CPU_EXCERPTS if device.type == "cpu" else ((0.0, 1.0),)
-
-    def film(index: int) -> EncodedClip:
-        clip = film_clip(scene_seed("train", budget.seed, index), experiment.clips, model.codec.layout, device)
-        return encode_clip(clip, model.codec)
-
-    pool = RollingPool(film, capacity=192)
-
-    def loss_at(step: int, progress: float) -> Tensor:
-        # The first steps film extra scenes, or the few that exist would be used far more than their share.
-        pool.grow_to(2 + min(step, 32) + step * latents_per_step / (latents * USES_PER_CLIP))
-        length = max(1, round(latents * random.choice([share for start, share in excerpts if start <= progress])))
-        shape = random.choice(pool.items).truth.shape
-        alike = [clip for clip in pool.items if clip.truth.shape == shape]
-        batch = []
-        for clip in random.choices(alike, k=max(1, latents_per_step // length)):
-            first = random.randint(0, latents - length)
-            batch.append(clip.latent_frames(slice(first, first + length)))
-        with mixed_precision(device):
-            return anchored_loss(model, batch, experiment, random)
-
-    if device.type == "cuda":
-        model.dit.compile_blocks()
-    optimise(
-        model.dit,
-        loss_at,
-        budget,
-        lambda record: save(record | {"scenes": pool.made}),
-        is_hidden=lambda name: name.startswith("blocks."),
-    )
+    """In place, in one process, and by default on procedural scenes. `save` gets a record of the run so far."""
+    trainer = Trainer(model, experiment, Recipe(), Economy(), budget.seed, model.codec.device)
+    supply = supply or ProceduralSupply(model.codec, experiment.clips, budget.seed, None, excerpts=True)
+    for position in every_minute(trainer.train(supply, budget)):
+        save(position.record())

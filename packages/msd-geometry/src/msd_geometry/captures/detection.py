@@ -1,5 +1,6 @@
 """Telling what kind of capture a file or folder is."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,6 +50,43 @@ def open_capture(location: str | Path) -> Capture:
     if suffix in (".txt", ".bin"):
         return _open_realestate(name, path) if realestate.is_camera_file(path) else _open_described(name, path)
     return _open_video(name, path)
+
+
+def find_captures(root: Path) -> list[Path]:
+    """Every capture in a tree. A described capture's folder is not looked into, and a link's loop is not followed."""
+    found: list[Path] = []
+    visited: set[Path] = set()
+
+    def search(folder: Path) -> None:
+        if folder.resolve() in visited:
+            return
+        visited.add(folder.resolve())
+        try:
+            described = any((folder / name).is_file() for name in (*_TRANSFORMS, "rgb.txt")) or find_model(folder)
+            camera_files = [] if described else [*filter(realestate.is_camera_file, visible_files(folder, [".txt"]))]
+            inner = sorted(each for each in folder.iterdir() if each.is_dir() and not each.name.startswith("."))
+            photos, videos = visible_files(folder, PHOTO_SUFFIXES), visible_files(folder, VIDEO_SUFFIXES)
+        except (OSError, InputError):
+            found.append(folder)  # opening it will say what is wrong
+            return
+        # Without its description, a scene's images/ and images_4/ would pass for two scenes.
+        if described or any(re.fullmatch(r"images(_\d)?", each.name) for each in inner):
+            found.append(folder)
+            return
+        posed = {file.stem for file in camera_files}
+        found.extend(camera_files)
+        if len(photos) > STRAY_PICTURES and not posed:
+            found.append(folder)
+        else:
+            found.extend(video for video in videos if video.stem not in posed)
+        for each in inner:
+            if each.name not in posed:
+                search(each)
+
+    if not root.is_dir():
+        raise InputError(f"{root}: no such folder")
+    search(root)
+    return found
 
 
 def _open_folder(name: str, folder: Path) -> Capture:

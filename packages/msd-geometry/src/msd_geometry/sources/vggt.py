@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import lru_cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -73,18 +73,16 @@ class Vggt:
         confidence = UNCONFIRMED + (1 - UNCONFIRMED) * certainty
         return Views(cameras, images, 1 / inverse, confidence, UNSURE_ERROR + (SURE_ERROR - UNSURE_ERROR) * certainty)
 
-    @cached_property
     def _network(self) -> Any:
         if not vggt_is_installed():
             raise InputError(f"--geometry vggt: VGGT is not installed; install it with: {INSTALL}")
         try:
-            network = import_module("vggt.models.vggt").VGGT.from_pretrained(self._weights)
+            return _loaded(import_module("vggt.models.vggt").VGGT, self._weights)
         except Exception as error:
             raise InputError(
                 f"VGGT's weights {self._weights} cannot be loaded: {str(error).partition(chr(10))[0]}. "
                 f"Set {WEIGHTS_VARIABLE} to a hub id or a folder that has them, or use --geometry stereo"
             ) from error
-        return network.to(self._device).eval()
 
     def _predict(self, observation: Observation) -> _Prediction:
         size = _input_size(observation.capture.size)
@@ -96,8 +94,10 @@ class Vggt:
     @torch.no_grad()
     def _forward(self, images: Tensor, name: str) -> _Prediction:
         size, on_gpu = (images.shape[2], images.shape[3]), self._device.type == "cuda"
+        network = self._network().to(self._device)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=on_gpu and torch.cuda.is_bf16_supported()):
-            output = self._network(images[None].to(self._device))
+            output = network(images[None].to(self._device))
+        network.cpu()  # its 5 GB are needed for sampling
         decode = import_module("vggt.utils.pose_enc").pose_encoding_to_extri_intri
         camera_from_world, matrices = (part[0].double().cpu() for part in decode(output["pose_enc"].float(), size))
         depth, excess = output["depth"][0, ..., 0].float().cpu(), output["depth_conf"][0].float().cpu() - 1
@@ -112,6 +112,11 @@ class Vggt:
         # The raw confidence has no fixed scale: whole scenes come out near 1, and others near 20.
         certainty = ((excess + 1e-6) / (excess.median() + 1e-6)).clamp(0, 1).sqrt()
         return _Prediction(Cameras(poses, intrinsics, size), depth, certainty)
+
+
+@lru_cache(1)
+def _loaded(kind: Any, weights: str) -> Any:
+    return kind.from_pretrained(weights).eval()
 
 
 def _input_size(size: Sequence[int]) -> Size:

@@ -52,7 +52,7 @@ def damage_views(views: Views, seed: str) -> Views:
 
 
 def _as_from_stereo(views: Views, sky: Tensor, dice: Dice) -> Views:
-    """Stereo leaves the sky, silhouettes and patches unconfirmed. Their error opens ragged holes as the camera moves."""
+    """Stereo leaves the sky, silhouettes and patches unconfirmed. As the camera moves, they become holes."""
     count, size, device = len(views.cameras), views.cameras.size, views.depth.device
     # Neighbouring views fail in much the same places.
     patches = dice.smooth_noise(1, size, dice.randint(4, 30)) + 0.5 * dice.smooth_noise(count, size, 40)

@@ -1,0 +1,169 @@
+"""The `prepare` command: a tree of captures to a clip cache, by the code that `sample --path capture` runs."""
+
+import math
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from tqdm import tqdm
+
+from msd.filming import Take
+from msd.pictures import to_bytes
+from msd.runtime import Stopwatch, choose_device, describe_device, hushed, say
+from msd.settings import PrepareOptions, ShotOptions
+from msd.shot import FOLLOW_CAPTURE, plan_shot
+from msd_geometry import InputError
+from msd_geometry.captures import Capture, find_captures, open_capture
+from msd_geometry.files import read_text, replacing, write_json
+from msd_model import Codec, SamplingDefaults, WanCodec, build_conditioning, hub, load_codec, save_checkpoint
+from msd_model.text import DEFAULT_PROMPT, TEXT_PARTS, store_prompts
+from msd_train.cache import CODEC, HEADER, PROMPTS, CacheHeader, ClipCache, ClipRecipe, Stills, StoredClip, lot
+from msd_train.objective import EncodedClip
+from msd_train.ranks import Ranks, local_device
+
+PROMPT_FILE = "prompt.txt"
+LOCK = ".lock"
+LONGEST_PROMPT = 2**20
+
+
+@dataclass
+class Prepared:
+    """By this rank."""
+
+    made: int = 0
+    found: int = 0
+    """Clips that an earlier run had made."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    """The reason, for each scene that lacks some or all of its clips."""
+
+
+def prepare(dataset: str | Path, out: str | Path, options: PrepareOptions | None = None) -> Prepared:
+    """Run again, it makes only what is missing. Under `torchrun` or with `shard`, it takes its share of the scenes."""
+    options, dataset, out = options or PrepareOptions(), Path(dataset), Path(out)
+    ranks = Ranks(*options.shard) if options.shard else Ranks.from_environment()
+    device = local_device(choose_device(options.device))
+    scenes = {path.relative_to(dataset).as_posix(): path for path in find_captures(dataset)}
+    if not scenes:
+        raise InputError(f"{dataset}: no capture was found in it")
+    result, prompts = Prepared(), {}
+    for name, path in scenes.items():
+        try:
+            prompts[name] = _own_prompt(path) or options.prompt or DEFAULT_PROMPT
+        except InputError as error:
+            prompts[name], result.skipped[name] = "", str(error)
+    cache = _begin(dataset, out, options, prompts, device)
+    codec, mine = load_codec(out / CODEC, device), list(scenes)[ranks.index :: ranks.count]
+    say(
+        f"Preparing {len(mine)} of {len(scenes)} scenes. Codec: {cache.header.base}. Device: {describe_device(device)}."
+    )
+    unreadable, result.skipped = result.skipped, {}
+    for name in tqdm(mine, "preparing", unit="scene"):
+        problems = (
+            [unreadable[name]]
+            if name in unreadable
+            else _prepare_scene(cache, codec, name, scenes[name], prompts[name], result)
+        )
+        cache.skip_file(name).unlink(missing_ok=True)
+        if problems:
+            result.skipped[name] = problems[0]
+            say(f"Skipped in {name}: {problems[0]}")
+            cache.skip_file(name).parent.mkdir(exist_ok=True)
+            with replacing(cache.skip_file(name)) as partial:
+                partial.write_text("\n".join([name, *problems, ""]), "utf-8", errors="backslashreplace")
+    if mine and not (result.made or result.found or ranks.count > 1):
+        raise InputError(f"{dataset}: no scene gave a clip. The first reason: {next(iter(result.skipped.values()))}")
+    return result
+
+
+def _own_prompt(scene: Path) -> str | None:
+    file = scene / PROMPT_FILE
+    return read_text(file, LONGEST_PROMPT).strip() if file.is_file() and file.stat().st_size else None
+
+
+def _begin(
+    dataset: Path, out: Path, options: PrepareOptions, prompts: dict[str, str], device: torch.device
+) -> ClipCache:
+    """Whichever rank comes first writes what all share."""
+    asked = options.model_dump(include=set(ClipRecipe.model_fields)) | {"prompt": options.prompt or DEFAULT_PROMPT}
+    recipe, base = ClipRecipe(dataset=dataset.resolve().name, **asked), options.base or hub.WAN
+    base = base if hub.is_hub_id(base) else str(Path(base).expanduser().resolve())
+    if not (out / HEADER).exists():
+        if out.exists() and {entry.name for entry in out.glob("[!.]*")} - {CODEC}:
+            raise InputError(f"--out {out}: it is neither empty nor a clip cache")
+        hub.fetch_parts(base, ("vae", *TEXT_PARTS))
+    out.mkdir(parents=True, exist_ok=True)
+    with FileLock(out / LOCK):
+        cache = ClipCache.open(out) if (out / HEADER).exists() else None
+        if cache is not None and cache.header.recipe != recipe and not any(cache.clips.values()):
+            cache = None  # an attempt that made nothing binds nobody
+        if cache is None:
+            codec = WanCodec.from_folder(hub.fetch_parts(base, ["vae"]) / "vae")
+            save_checkpoint(out / CODEC, codec, None, SamplingDefaults(), {})
+            below = _validation_threshold(sorted(map(lot, prompts)), options.validation_share)
+            write_json(out / HEADER, CacheHeader(recipe=recipe, base=base, validation_below=below))
+            cache = ClipCache.open(out)
+        for name, value in recipe:
+            if value != (earlier := getattr(cache.header.recipe, name)):
+                raise InputError(f"--out {out}: its clips were made with {name} {earlier!r}, not {value!r}")
+        source, wanted = base if options.base else cache.header.base, {"", recipe.prompt, *prompts.values()}
+        store_prompts(out / PROMPTS, wanted, lambda: hub.fetch_parts(source, TEXT_PARTS), device)
+    return cache
+
+
+def _validation_threshold(lots: list[float], share: float) -> float:
+    """`share`, moved if need be so that each split has a scene."""
+    if len(lots) < 2 or not share:
+        return 0.0 if lots[0] < share else share
+    return min(max(share, math.nextafter(lots[0], 1)), lots[-1])
+
+
+def _prepare_scene(cache: ClipCache, codec: Codec, name: str, path: Path, prompt: str, result: Prepared) -> list[str]:
+    """Returns why any of its clips could not be made."""
+    recipe, problems = cache.header.recipe, []
+    if all(cache.clip_file(name, number).exists() for number in range(recipe.clips_per_scene)):
+        result.found += recipe.clips_per_scene
+        return []
+    try:
+        capture = open_capture(path)
+        starts = _starts(capture, recipe)
+    except (InputError, OSError) as error:
+        return [str(error)]
+    for number, start in enumerate(starts):
+        if (file := cache.clip_file(name, number)).exists():
+            result.found += 1
+            continue
+        frames = range(start, len(capture), recipe.stride)[: recipe.frames]
+        origin = f"{name}, frames {frames[0]} to {frames[-1]}"
+        try:
+            excerpt = replace(capture, frames=[capture.frames[frame] for frame in frames])
+            clip, stills = encode_capture(excerpt, recipe, codec)
+            cache.write(file, StoredClip(clip, prompt, origin, stills if file.parent.name == "validation" else None))
+            result.made += 1
+        except InputError as error:
+            problems.append(f"frames {frames[0]} to {frames[-1]}: {error}")
+    return problems
+
+
+def _starts(capture: Capture, recipe: ClipRecipe) -> list[int]:
+    """Spread over the capture, at least an observation apart."""
+    needed = (recipe.frames - 1) * recipe.stride + 1
+    if (room := len(capture) - needed) < 0:
+        raise InputError(f"{capture.name}: it has {len(capture)} frames, and a clip needs {needed}")
+    count = min(recipe.clips_per_scene, 1 + room // (recipe.observe * recipe.stride))
+    return [index * room // max(count - 1, 1) for index in range(count)]
+
+
+def encode_capture(capture: Capture, recipe: ClipRecipe, codec: Codec) -> tuple[EncodedClip, Stills]:
+    """The first window of `sample --path capture`, and its truth."""
+    options = ShotOptions(**recipe.model_dump(include={"size", "frames", "observe", "geometry"}), fresh_geometry=True)
+    with hushed():
+        shot = plan_shot(capture, FOLLOW_CAPTURE, options, codec.device, Stopwatch())
+    if len(shot.cameras) < recipe.frames or len(shot.opening) < recipe.observe or shot.truth is None:
+        raise InputError(f"cameras were found for only {len(shot.cameras)} of the {recipe.frames} frames")
+    window = Take(shot, None, Stopwatch()).window(range(recipe.frames), recipe.size, codec.layout)
+    conditioning = build_conditioning(window, codec)
+    truth = torch.cat([window.opening, shot.truth(range(recipe.observe, recipe.frames)).to(window.opening)])
+    guide, every = conditioning.guide, codec.layout.frame_stride
+    pictures = truth[::every], guide[::every, :3], guide[::every, 4], window.opening[-1]
+    return EncodedClip.of(conditioning, truth, codec), Stills(*map(to_bytes, pictures))

@@ -1,0 +1,51 @@
+"""Weights from a folder or from the Hugging Face hub."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from msd_geometry import InputError
+
+WAN = "Wan-AI/Wan2.1-T2V-1.3B-Diffusers"
+VACE = "Wan-AI/Wan2.1-VACE-1.3B-Diffusers"
+
+
+def is_hub_id(source: str) -> bool:
+    """A mistyped `runs/name` is not one, so its name is never sent anywhere."""
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)) and not Path(source).parent.exists()
+
+
+def fetch(source: str, patterns: Sequence[str], option: str) -> Path:
+    """The folder that `source` names. Of a hub repository, only the files that match `patterns` are downloaded."""
+    if not is_hub_id(source):
+        return Path(source).expanduser()
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(source, allow_patterns=list(patterns)))
+    # The hub's client raises the errors of whichever HTTP library it is built on.
+    except Exception as error:
+        cause = next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(". ")
+        raise InputError(
+            f"{source} is not a folder here, and could not be downloaded ({cause}). Where the hub can be reached, "
+            f"run `hf download {source} --local-dir FOLDER`, then pass {option} FOLDER"
+        ) from error
+
+
+def fetch_parts(base: str, parts: Sequence[str], published: str = WAN) -> Path:
+    """A diffusers pipeline's folder that holds these parts. `published` is the repository to suggest."""
+    folder = fetch(base, ["model_index.json", *(f"{part}/*" for part in parts)], "--base")
+    if missing := [f"{part}/" for part in parts if not (folder / part).is_dir()]:
+        raise InputError(
+            f"--base {base}: it has no {', '.join(missing)}. It must be a folder in diffusers' layout, such as "
+            f"`hf download {published} --local-dir FOLDER` makes"
+        )
+    return folder
+
+
+def stamp(folder: Path, parts: Sequence[str]) -> str:
+    """Changes when any file of these parts does, without reading gigabytes."""
+    files = sorted(file.resolve() for part in parts for file in (folder / part).glob("*"))
+    facts = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

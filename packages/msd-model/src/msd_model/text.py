@@ -1,0 +1,61 @@
+"""Prompts as Wan reads them. Its text encoder is 11 GB, so each prompt is embedded once and stored."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from safetensors import SafetensorError
+from torch import Tensor
+
+from msd_geometry.files import blaming
+from msd_geometry.progress import progress
+from msd_geometry.tensor_files import load_tensors, save_tensors
+
+Words = Float[Tensor, "words text_channels"]
+"""A prompt's embedding, cut to its length."""
+
+DEFAULT_PROMPT = "A sharp, realistic video of a still scene, filmed by a smoothly moving camera."
+TEXT_LENGTH = 512
+TEXT_PARTS = ("tokenizer", "text_encoder")
+
+
+def words_file(store: Path, prompt: str) -> Path:
+    return store / f"{hashlib.sha256(prompt.encode()).hexdigest()[:24]}.safetensors"
+
+
+def load_words(file: Path) -> Words:
+    with blaming(file, SafetensorError, KeyError):
+        return load_tensors(file)[0]["words"]
+
+
+def store_prompts(store: Path, prompts: Iterable[str], base: Callable[[], Path], device: torch.device) -> None:
+    """Embed those that the store lacks. Only then is `base` asked for the folder with the text encoder."""
+    if not (missing := sorted({prompt for prompt in prompts if not words_file(store, prompt).exists()})):
+        return
+    folder = base()
+    from diffusers.pipelines.wan.pipeline_wan import prompt_clean
+    from transformers import AutoTokenizer, UMT5EncoderModel
+
+    with blaming(folder / "text_encoder", SafetensorError, RuntimeError):
+        tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer", local_files_only=True)
+        encoder = UMT5EncoderModel.from_pretrained(
+            folder / "text_encoder",
+            dtype=torch.bfloat16,
+            use_safetensors=True,
+            local_files_only=True,
+            device_map=device,
+        )
+    store.mkdir(parents=True, exist_ok=True)
+    for prompt in progress(missing, "embedding", "prompt"):
+        tokens = tokenizer(prompt_clean(prompt), truncation=True, max_length=TEXT_LENGTH, return_tensors="pt")
+        with torch.no_grad():
+            words = encoder(tokens.input_ids.to(device)).last_hidden_state[0]
+        save_tensors(words_file(store, prompt), {"words": words}, {"format": "msd-prompt", "format_version": "1"})
+
+
+def padded(words: Words, device: torch.device) -> Float[Tensor, "1 512 text_channels"]:
+    """Wan was trained on zeros after the text, with no mask, so their number matters."""
+    return F.pad(words.to(device, torch.float32), (0, 0, 0, TEXT_LENGTH - len(words)))[None]
