@@ -70,6 +70,21 @@ def test_the_same_seed_gives_the_same_video_and_other_settings_do_not(run, captu
     assert first == again and first != seed and first != calendar
 
 
+@pytest.mark.parametrize("posed", [True, False])
+def test_geometry_is_reused_for_another_path_and_never_for_other_footage(grainy, tmp_path, capsys, posed):
+    def preview(out, path="pan", **changes):
+        options = msd.ShotOptions(observe=6, frames=9, size=(144, 192), **changes)
+        msd.preview(grainy if posed else grainy / "images", path, tmp_path / out, options)
+        return "reused" in capsys.readouterr().err
+
+    assert [preview("first", "orbit"), preview("reused"), preview("fresh", fresh_geometry=True)] == [False, True, False]
+    for name in ("video.mp4", "transforms.json"):
+        assert (tmp_path / "reused" / name).read_bytes() == (tmp_path / "fresh" / name).read_bytes()
+    changed = grainy / ("depth/2.png" if posed else "images/2.png")
+    Image.fromarray(np.asarray(Image.open(changed)) | 1).save(changed)
+    assert not preview("changed")
+
+
 def test_the_same_frames_encode_to_the_same_file(capture, tmp_path):
     videos = set()
     for _ in range(4):

@@ -9,7 +9,7 @@ from msd_geometry.raster import Preference, rasterise
 from msd_geometry.raster_cpu import rasterise_cpu
 from msd_geometry.splat import pass_through
 from msd_geometry.visibility import measured_points, plain_coverage, true_visibility
-from oracles import PANEL, SKY, cameras, pose, psnr, ray_cast, sweep
+from oracles import PANEL, SKY, cameras, pose, psnr, ray_cast, room, sweep, walk
 
 
 def inner(mask, pixels=2):
@@ -111,6 +111,19 @@ def test_the_torch_and_numba_rasterisers_agree(target, device):
     expected = rasterise(there, preference, camera).cpu()
     # Rounding may put a pixel's centre on either side of a box's edge.
     assert ((rasterise_cpu(here, preference, camera) - expected).abs().amax(-1) > 1e-3).float().mean() < 1e-3
+
+
+@pytest.mark.parametrize("target", [pose(x=0.05, z=0.3), pose(x=0.5, z=1.5, yaw=0.2)])
+def test_the_points_that_the_numba_rasteriser_dismisses_do_not_show(target, monkeypatch):
+    views = room(cameras(walk(12)))
+    noisy = replace(
+        views, images=views.images * (1 + 0.05 * torch.randn(12, 1, 1, 1)), depth_error=0.01 + 0 * views.depth
+    )
+    memory, camera = build_memory(noisy), cameras([target])
+    quick = splat(memory, camera)
+    monkeypatch.setattr("msd_geometry.raster_cpu.rasterise_cpu", rasterise)
+    whole = splat(memory, camera)
+    assert (quick.coverage != whole.coverage).float().mean() < 1e-3 and 50 < psnr(quick.colour, whole.colour) < 100
 
 
 def test_an_uncertain_point_shows_near_its_own_view_and_is_a_hole_far_from_it():

@@ -1,5 +1,6 @@
 """The `msd` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 from tyro.conf import Positional
 
 from msd.settings import (
+    BenchOptions,
     EvalOptions,
     ExperimentName,
     PrepareOptions,
@@ -38,7 +40,8 @@ class Demo:
         from msd.demo_scene import demo_capture
 
         # Left to itself, an installed VGGT would download its weights.
-        options = self.options.model_copy(update={"geometry": "capture"} if self.options.geometry == "auto" else {})
+        geometry = "capture" if self.options.geometry == "auto" else self.options.geometry
+        options = self.options.model_copy(update={"geometry": geometry, "fresh_geometry": True})
         _summarise(sample(demo_capture(options.frames), "capture", self.out, options), self.out)
 
 
@@ -152,6 +155,18 @@ class Eval:
         print(evaluate(self.options))
 
 
+@dataclass(frozen=True)
+class Bench:
+    """Time msd beside diffusers and Open3D, and each stage of the small model's job."""
+
+    options: Annotated[BenchOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.bench import run_benchmarks
+
+        print(run_benchmarks(self.options))
+
+
 def _announce(checkpoint: Path) -> None:
     print(f"Wrote {checkpoint}. Use it with: msd sample CAPTURE --model {checkpoint} ...")
 
@@ -166,9 +181,11 @@ def _summarise(report: "Report", out: Path) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Large tensors come and go at every frame, and huge pages spare most of their page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         command = tyro.cli(
-            Demo | Sample | Preview | Prepare | Train | TrainCodec | TuneDecoder | Eval,
+            Demo | Sample | Preview | Prepare | Train | TrainCodec | TuneDecoder | Eval | Bench,
             prog="msd",
             description="Keep filming a captured scene along any camera path.",
             args=arguments,

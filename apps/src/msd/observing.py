@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import torch
 
-from msd.runtime import Stopwatch, say
+from msd.runtime import Stopwatch, say, user_cache
 from msd.settings import ShotOptions
 from msd_geometry import InputError, Size, World
 from msd_geometry.cameras import covering_size
 from msd_geometry.captures import Capture
-from msd_geometry.sources import GeometrySource, Located, choose_source, reconstruct, select_views
+from msd_geometry.sources import GeometrySource, Located, choose_source, reconstruct, reconstruct_once, select_views
 from msd_geometry.world_file import StoredWorld
 
 DEFAULT_OBSERVED = 18
@@ -35,10 +35,13 @@ def observe(
     further = _further_count(len(window), view_size, options, following)
     source = choose_source(options.geometry, capture, window, device)
     with stopwatch("geometry"):
-        seen = reconstruct(capture, source, window, select_views(capture, window, further), view_size)
+        job = capture, source, window, select_views(capture, window, further), view_size
+        seen, reused = (
+            (reconstruct(*job), False) if options.fresh_geometry else reconstruct_once(user_cache("geometry"), *job)
+        )
     located, frames = seen.located, seen.frames
     geometry = f"poses from {located.method}, depth from {source.name}"
-    say(f"Geometry: {geometry}; {len(frames)} views.")
+    say(f"Geometry: {geometry}; {len(frames)} views{', reused from an earlier run' * reused}.")
     if lost := [capture.frames[frame].name for frame in window if frame not in located.observed]:
         say(f"No camera was found for {len(lost)} of the observed frames, such as {lost[0]}; they are left out.")
     with stopwatch("memory"):

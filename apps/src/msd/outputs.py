@@ -32,6 +32,13 @@ def check_destination(out: Path, options: ShotOptions, *inputs: object) -> None:
             raise InputError(f"{given} is an input, which this run would change; choose another --out")
 
 
+def check_new_file(path: Path | None) -> None:
+    if path is not None:
+        if path.exists():
+            raise InputError(f"--out: {path} exists already")
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+
 @contextmanager
 def staged_folder(out: Path, options: ShotOptions, run: str, progress: str) -> Iterator[tuple[Path, Path]]:
     """A scratch folder, and one inside it whose content moves into `out` if the block succeeds.

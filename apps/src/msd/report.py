@@ -10,8 +10,8 @@ from msd_geometry import Settings
 from msd_train.scores import Comparison, Scores
 
 
-def _versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("torch", "numba", "av")}
+def versions(*more: str) -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "numba", "av", *more)}
     return {"msd": __version__, "python": platform.python_version()} | libraries
 
 
@@ -23,7 +23,7 @@ class Report(Settings):
     device: str
     settings: dict[str, JsonValue]
     """The options, with defaults resolved."""
-    versions: dict[str, str] = Field(default_factory=_versions)
+    versions: dict[str, str] = Field(default_factory=versions)
     frames: int
     """How many were written."""
     windows: int
@@ -56,8 +56,8 @@ def score_table(comparisons: dict[str, Comparison]) -> str:
 
 
 def figure_table(heading: str, columns: dict[str, dict[str, float | None]]) -> str:
-    lines = [f"{heading:<32}" + "".join(f"{name:>14}" for name in columns)]
+    lines = [f"{heading:<32}" + "".join(f"{name:>17}" for name in columns)]
     for row in next(iter(columns.values())):
         cells = ("-" if column[row] is None else f"{column[row]:.3f}" for column in columns.values())
-        lines.append(f"  {row:<30}" + "".join(f"{cell:>14}" for cell in cells))
+        lines.append(f"  {row:<30}" + "".join(f"{cell:>17}" for cell in cells))
     return "\n".join(lines)

@@ -53,7 +53,7 @@ class Tour:
 def plan_tour(capture: Capture, benchmark: Benchmark, away: int, device: torch.device) -> Tour:
     observed = min(18, len(capture) - 1)
     size = SIZE[::-1] if capture.size[0] > capture.size[1] else SIZE
-    options = ShotOptions(size=size, observe=max(1, observed), frames=observed + TRUE_FRAME)
+    options = ShotOptions(size=size, observe=max(1, observed), frames=observed + TRUE_FRAME, fresh_geometry=True)
     shot = plan_shot(capture, FOLLOW_CAPTURE, options, device, Stopwatch())
     if shot.truth is None:
         raise InputError(f"{capture.name}: it has no frames to score against")

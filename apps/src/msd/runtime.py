@@ -5,7 +5,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -48,8 +48,16 @@ def describe_device(device: torch.device) -> str:
 def user_cache(kind: str) -> Path:
     """A folder, readable by this user alone, for what is slow to work out and safe to delete."""
     root = Path(os.environ.get("MSD_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "msd"))
-    (root / kind).mkdir(0o700, parents=True, exist_ok=True)
+    with suppress(OSError):  # whoever writes there finds out
+        (root / kind).mkdir(0o700, parents=True, exist_ok=True)
     return root / kind
+
+
+def now() -> float:
+    """In seconds, once the GPU has finished."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 class Stopwatch:
@@ -63,9 +71,7 @@ class Stopwatch:
     def __call__(self, stage: str) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        self._stages[stage] += time.perf_counter() - started
+        self._stages[stage] += now() - started
 
     def seconds(self) -> dict[str, float]:
         stages = self._stages | {"total": time.perf_counter() - self._started}

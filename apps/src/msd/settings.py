@@ -1,7 +1,7 @@
 """The options of a run. This module imports no tensor library, so that `msd --help` is quick."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 import tyro
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -130,6 +130,30 @@ class EvalOptions(ModelOptions):
     """Frames between visits; at least two windows."""
     out: Path | None = None
     """A new JSON file for the means and each scene's scores. A revisit benchmark puts a PNG of the visits beside it."""
+
+
+BenchPart = Literal["forward", "training", "clip", "stages", "splat"]
+
+
+class BenchOptions(Options):
+    parts: tuple[BenchPart, ...] = Field(get_args(BenchPart), min_length=1)
+    """The first three are of Wan, beside diffusers. clip times the autoencoder too."""
+    capture: Path | None = None
+    """Whose memory the camera paths run through. By default, the demo's room."""
+    base: str | None = None
+    """Wan's weights: a diffusers folder or a hub id. By default they are random, which takes as long."""
+    scale: Literal[1, 6] | None = None
+    """6 is a model of Wan with a sixth of its width and tokens, and 4 layers. By default 1 on a GPU, and 6 on a CPU."""
+    layers: int | None = Field(None, ge=1, le=30)
+    """Of the transformer."""
+    steps: int = Field(24, ge=2, le=1000)
+    """Forward passes in a clip."""
+    routing: float = Field(0.125, gt=0, le=1)
+    """The share of blocks that the fast path keeps."""
+    repeats: int = Field(3, ge=1)
+    """Timed calls after the first, of which the median counts. A clip is timed once on each path."""
+    out: Path | None = None
+    """A new JSON file for the figures."""
 
 
 class TrainingOptions(Options):

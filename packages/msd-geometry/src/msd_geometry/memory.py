@@ -27,7 +27,7 @@ class Memory:
     depth_error: Float[Tensor, "points"]
     """How far the point may lie along its source view's line of sight, as a share of that line."""
     source: Int32[Tensor, "points"]
-    """Index into `cameras`."""
+    """Index into `cameras`. It never falls, so each view's points are one run."""
     cameras: Cameras
     exposure: Float64[Tensor, "views 3"]
     """Of each source view, as in `Views`."""

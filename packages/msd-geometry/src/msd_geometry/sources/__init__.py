@@ -3,6 +3,7 @@
 from msd_geometry.sources.bare_frames import depth_of_frames, source_for_bare_frames
 from msd_geometry.sources.interface import GeometrySource, Observation, Placement
 from msd_geometry.sources.reconstruction import Located, Reconstruction, SourceName, choose_source, follow, reconstruct
+from msd_geometry.sources.reuse import reconstruct_once
 from msd_geometry.sources.selection import select_views
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "depth_of_frames",
     "follow",
     "reconstruct",
+    "reconstruct_once",
     "select_views",
     "source_for_bare_frames",
 ]

@@ -52,16 +52,23 @@ def choose_source(name: SourceName, capture: Capture, observed: Sequence[int], d
     return Stereo()
 
 
+def hold_frames(
+    capture: Capture, source: GeometrySource, observed: Sequence[int], further: Sequence[int], size: Size
+) -> tuple[Capture, list[int]]:
+    """The frames that a reconstruction reads, and the capture with those decoded."""
+    usable = (frame for frame in further if capture.has_depth([frame]) or not isinstance(source, OwnDepth))
+    frames = sorted([*observed, *usable])
+    return capture.holding(frames, max(size, limited_size(capture.size, FEATURE_PIXELS))), frames
+
+
 def reconstruct(
     capture: Capture, source: GeometrySource, observed: Sequence[int], further: Sequence[int], size: Size
 ) -> Reconstruction:
     """Reads the `observed` and `further` frames, and no others. Frames for which no camera is found are left out."""
-    own_depth = isinstance(source, OwnDepth)
-    frames = sorted([*observed, *(frame for frame in further if capture.has_depth([frame]) or not own_depth)])
-    capture = capture.holding(frames, max(size, limited_size(capture.size, FEATURE_PIXELS)))
+    capture, frames = hold_frames(capture, source, observed, further, size)
     observation, poses_from, unit = Observation(capture, frames), "the capture", None
     if capture.posed(frames):
-        check_poses(observation, own_depth)
+        check_poses(observation, isinstance(source, OwnDepth))
     else:
         placement = source.locate(observation)
         placed = [frame for frame in observed if frame in placement.frames]

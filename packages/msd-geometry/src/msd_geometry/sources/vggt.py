@@ -97,7 +97,7 @@ class Vggt:
         network = self._network().to(self._device)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=on_gpu and torch.cuda.is_bf16_supported()):
             output = network(images[None].to(self._device))
-        network.cpu()  # its 5 GB are needed for sampling
+        network.to("cpu")  # its 5 GB are needed for sampling
         decode = import_module("vggt.utils.pose_enc").pose_encoding_to_extri_intri
         camera_from_world, matrices = (part[0].double().cpu() for part in decode(output["pose_enc"].float(), size))
         depth, excess = output["depth"][0, ..., 0].float().cpu(), output["depth_conf"][0].float().cpu() - 1

@@ -1,0 +1,56 @@
+"""The `bench` command."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+from pydantic_core import to_json
+
+from msd.bench.contestants import CONTESTANTS
+from msd.bench.geometry import time_splat, time_stages
+from msd.bench.race import race
+from msd.bench.timing import Figures
+from msd.bench.workload import make_workload
+from msd.demo_scene import demo_capture
+from msd.outputs import check_new_file
+from msd.report import figure_table, versions
+from msd.runtime import choose_device, describe_device, say
+from msd.settings import BenchOptions
+from msd_geometry.captures import open_capture
+from msd_geometry.files import replacing
+
+BEST_PEER = "diffusers, best"
+
+
+def run_benchmarks(options: BenchOptions) -> str:
+    """The tables, as text."""
+    device = choose_device(options.device)
+    check_new_file(options.out)
+    capture = demo_capture(81) if options.capture is None else open_capture(options.capture)
+    say(f"Device: {describe_device(device)}. Scene: {capture.name}.")
+    tables: dict[str, dict[str, Figures]] = {}
+    if {"forward", "training", "clip"} & set(options.parts):
+        workload, columns = make_workload(capture, options, device), {}
+        for name in CONTESTANTS:
+            say(f"Timing {name}.")
+            # A process each, so that none inherits another's compiled code or memory.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+                columns[name] = process.submit(race, name, workload, options, device).result()
+        tables[workload.describe()] = columns
+        tables[f"times as fast as {BEST_PEER}"] = _speed_ups(columns)
+    if "stages" in options.parts:
+        tables["the small model's job"] = time_stages(capture, options)
+    if "splat" in options.parts:
+        tables["projecting the memory"] = time_splat(capture, options, device)
+    if options.out is not None:
+        header = {"device": describe_device(device), "versions": versions("diffusers"), "options": options}
+        with replacing(options.out) as partial:
+            partial.write_bytes(to_json(header | {"tables": tables}, indent=2))
+    return "\n\n".join(f"{heading}\n{figure_table('', columns)}" for heading, columns in tables.items())
+
+
+def _speed_ups(columns: dict[str, Figures]) -> dict[str, Figures]:
+    best = {row: seconds for row, seconds in columns[BEST_PEER].items() if row.endswith(", s") and "warm" not in row}
+    return {
+        name: {row.removesuffix(", s"): (seconds or 0) / (figures[row] or 1) for row, seconds in best.items()}
+        for name, figures in columns.items()
+    }

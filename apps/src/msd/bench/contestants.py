@@ -1,0 +1,114 @@
+"""diffusers and msd behind one interface. Both take and give tokens, and run in bf16."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from msd_model import Approximations, Controls, Model, Routing, SamplingDefaults, WanCodec, deploy
+from msd_model.controls import from_tokens, to_tokens
+from msd_model.float8 import has_float8
+from msd_model.model import mixed_precision
+from msd_model.sampling import compile_if_worthwhile
+from msd_model.wan import from_wan
+
+Velocity = Callable[[Tensor, Tensor], Tensor]
+
+
+class Contestant(Protocol):
+    @property
+    def transformer(self) -> nn.Module: ...
+
+    def velocity(self, controls: Controls, text: Tensor) -> Velocity:
+        """For one clip."""
+
+    def encode(self, video: Tensor) -> Tensor: ...
+
+    def decode(self, tokens: Tensor) -> Tensor: ...
+
+
+class Diffusers:
+    """As documented: eager, with an fp32 autoencoder. At its best: compiled blocks and a bf16 one.
+
+    It is given the per-token timesteps that a calendar needs. It has no inputs for the warp and the rays.
+    """
+
+    def __init__(self, networks: tuple[Any, Any], device: torch.device, _: float, training: bool, best: bool) -> None:
+        self.transformer, self._vae = networks
+        self._precision = partial(torch.autocast, device.type, torch.bfloat16, enabled=training)
+        if training:
+            self.transformer.enable_gradient_checkpointing()
+        else:
+            # What `from_pretrained(torch_dtype=torch.bfloat16)` does.
+            for name, weight in self.transformer.requires_grad_(False).named_parameters():
+                if not set(name.split(".")) & set(self.transformer._keep_in_fp32_modules):
+                    weight.data = weight.data.bfloat16()
+            nn.Module.to(self._vae, device, torch.bfloat16 if best else torch.float32)
+        self.transformer.to(device).train(training)
+        if best:
+            self.transformer.compile_repeated_blocks(fullgraph=True)
+        statistics = [self._vae.config.latents_mean, self._vae.config.latents_std]
+        self._mean, self._spread = torch.tensor(statistics, device=device)[..., None, None]
+
+    def velocity(self, controls: Controls, text: Tensor) -> Velocity:
+        def predict(state: Tensor, sigma: Tensor) -> Tensor:
+            latents = from_tokens(state).transpose(0, 1)[None].bfloat16()
+            with self._precision():
+                output = self.transformer(latents, 1000 * sigma.flatten(1), text.bfloat16()).sample
+            return to_tokens(output[0].transpose(0, 1)).float()
+
+        return predict
+
+    def encode(self, video: Tensor) -> Tensor:
+        latents = self._vae.encode((2 * video - 1).transpose(0, 1)[None].to(self._vae.dtype)).latent_dist.mode()
+        return to_tokens((latents[0].transpose(0, 1) - self._mean) / self._spread)
+
+    def decode(self, tokens: Tensor) -> Tensor:
+        latents = (from_tokens(tokens) * self._spread + self._mean).transpose(0, 1)[None]
+        video: Tensor = self._vae.decode(latents.to(self._vae.dtype)).sample[0].transpose(0, 1)
+        return (video.float() + 1) / 2
+
+
+class Ours:
+    """Exact: what `sample` and `train` do by default. Fast: with `--routing` and, in sampling, `--fast`."""
+
+    def __init__(
+        self, networks: tuple[Any, Any], device: torch.device, share: float, training: bool, fast: bool
+    ) -> None:
+        dit, self._codec = from_wan(networks[0]), WanCodec(networks[1])
+        routing = Routing(share=share) if fast else None
+        if training:
+            dit.config = dit.config.model_copy(update={"routing": routing})
+            for block in dit.to(device).layers:
+                block.recomputes = True
+        else:
+            approximations = Approximations(routing=routing, float8=fast and has_float8(device), bfloat16_encoder=fast)
+            deploy(Model(self._codec, dit, SamplingDefaults()), device, approximations)
+        self.transformer, self._device, self._retire = dit, device, fast and not training
+
+    def velocity(self, controls: Controls, text: Tensor) -> Velocity:
+        compile_if_worthwhile(self.transformer, controls)
+        with mixed_precision(self._device, "bf16"):
+            context = self.transformer.prepare(controls, text, self._retire)
+
+        def predict(state: Tensor, sigma: Tensor) -> Tensor:
+            with mixed_precision(self._device, "bf16"):
+                return self.transformer.predict(state, sigma, context).velocity
+
+        return predict
+
+    def encode(self, video: Tensor) -> Tensor:
+        return to_tokens(self._codec.encode(video))
+
+    def decode(self, tokens: Tensor) -> Tensor:
+        return self._codec.decode(from_tokens(tokens))
+
+
+CONTESTANTS: dict[str, Callable[[tuple[Any, Any], torch.device, float, bool], Contestant]] = {
+    "diffusers": partial(Diffusers, best=False),
+    "diffusers, best": partial(Diffusers, best=True),
+    "msd, exact": partial(Ours, fast=False),
+    "msd, fast": partial(Ours, fast=True),
+}

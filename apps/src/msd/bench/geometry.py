@@ -1,0 +1,71 @@
+"""The small model's job stage by stage, and the splat beside Open3D's point projection."""
+
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+
+import torch
+
+from msd.api import sample
+from msd.bench.timing import Figures, time_warm
+from msd.bench.workload import PATHS, plan_path
+from msd.runtime import hushed, say
+from msd.settings import BenchOptions, SampleOptions
+from msd.shot import DEFAULT_SIZE
+from msd_geometry import Cameras, Memory, splat
+from msd_geometry.cameras import intrinsic_matrix
+from msd_geometry.captures import Capture
+
+EVERY = 4
+"""Of a path's new frames, one in this many is projected."""
+
+
+def time_stages(capture: Capture, options: BenchOptions) -> dict[str, Figures]:
+    columns: dict[str, Figures] = {}
+    for path, (preset, amount) in PATHS.items():
+        settings = SampleOptions(device=options.device, steps=options.steps, amount=amount, fresh_geometry=True)
+        with tempfile.TemporaryDirectory() as out, hushed():
+            report = sample(capture, preset, out, settings)
+        columns[path] = {f"{stage}, s": seconds for stage, seconds in report.seconds.items()}
+    return columns
+
+
+def time_splat(capture: Capture, options: BenchOptions, device: torch.device) -> dict[str, Figures]:
+    projectors: dict[str, Callable[[Memory], Callable[[Cameras], object]]] = {
+        "msd": lambda memory: partial(splat, memory)
+    }
+    if find_spec("open3d"):
+        projectors["Open3D"] = _open3d_projector
+    else:
+        say("Open3D is not installed, so the splat is timed alone.")
+    columns: dict[str, Figures] = {name: {} for name in projectors}
+    for path in PATHS:
+        shot = plan_path(capture, path, DEFAULT_SIZE, device)
+        memory, cameras = shot.world.observed, shot.cameras[len(shot.opening) :: EVERY]
+        for name, projector in projectors.items():
+            timing = time_warm(partial(projector(memory), cameras), options.repeats)
+            columns[name] |= {
+                "million points": len(memory) / 1e6,
+                f"{path}, ms a frame": 1000 * timing.seconds / len(cameras),
+            }
+    return columns
+
+
+def _open3d_projector(memory: Memory) -> Callable[[Cameras], object]:
+    """One pixel a point, with colour and depth."""
+    import open3d
+
+    cloud = open3d.t.geometry.PointCloud(open3d.core.Tensor(memory.position.cpu().numpy()))
+    cloud.point.colors = open3d.core.Tensor(memory.colour.cpu().numpy())
+    if memory.position.is_cuda and open3d.core.cuda.is_available():
+        cloud = cloud.cuda()
+
+    def project(cameras: Cameras) -> object:
+        poses = zip(cameras.intrinsics.tolist(), cameras.camera_from_world.contiguous().numpy(), strict=True)
+        return [
+            cloud.project_to_rgbd_image(*cameras.size[::-1], intrinsic_matrix(lens), pose, 1.0, float("inf"))
+            for lens, pose in poses
+        ]
+
+    return project

@@ -1,0 +1,106 @@
+"""One contestant's forward passes, clips and training steps."""
+
+import resource
+import statistics
+import sys
+from functools import partial
+from typing import get_args
+
+import torch
+from torch import Tensor
+
+from msd.bench.contestants import CONTESTANTS, Contestant
+from msd.bench.timing import Figures, time_warm
+from msd.bench.workload import Clip, Workload, on_device
+from msd.runtime import now
+from msd.settings import BenchOptions
+from msd_model import SamplingDefaults
+from msd_model.sampling import seeded_noise
+from msd_model.text import TEXT_LENGTH
+from msd_schedule import Calendar, CalendarName, denoise
+
+
+def race(name: str, workload: Workload, options: BenchOptions, device: torch.device) -> Figures:
+    figures: Figures = {}
+    clips = list(workload.clips.values())
+    for training in (False, True):
+        if not set(options.parts) & ({"training"} if training else {"forward", "clip"}):
+            continue
+        networks = workload.networks()
+        text = seeded_noise(torch.empty(1, TEXT_LENGTH, networks[0].config.text_dim, device=device), 0)
+        contestant = CONTESTANTS[name](networks, device, options.routing, training)
+        del networks
+        with torch.set_grad_enabled(training):
+            if training:
+                figures |= _training(contestant, clips[0], text, options)
+            if "forward" in options.parts and not training:
+                figures |= _forwards(contestant, clips[0], text, options)
+            if "clip" in options.parts and not training:
+                figures |= _clips(contestant, workload, text, options)
+        figures[f"peak memory, {'training' if training else 'sampling'}, GiB"] = _peak_memory(device)
+        del contestant
+    return figures
+
+
+def _calendar(clip: Clip, name: CalendarName, steps: int, device: torch.device) -> Calendar:
+    knownness, trust = (each[None].to(device) for each in (clip.evidence.knownness, clip.evidence.trust))
+    return SamplingDefaults(calendar=name).make_calendar(knownness, trust, steps)
+
+
+def _forwards(contestant: Contestant, clip: Clip, text: Tensor, options: BenchOptions) -> Figures:
+    """Early in each calendar, where nothing has retired."""
+    state = seeded_noise(clip.controls.anchor, 1).to(text)
+    velocity = contestant.velocity(on_device(clip.controls, state), text)
+    timings = {
+        name: time_warm(partial(velocity, state, _calendar(clip, name, 24, text.device).sigma[1]), options.repeats)
+        for name in get_args(CalendarName)
+    }
+    figures: Figures = {f"forward, {name}, s": timing.seconds for name, timing in timings.items()}
+    return figures | {"forward warm-up, s": sum(timing.warm_up for timing in timings.values())}
+
+
+def _clips(contestant: Contestant, workload: Workload, text: Tensor, options: BenchOptions) -> Figures:
+    def film(clip: Clip, steps: int) -> tuple[float, float, float]:
+        video, calendar = clip.warp.to(text.device) / 255, _calendar(clip, "sync", steps, text.device)
+        started = now()
+        anchor = contestant.encode(video)
+        encoded = now()
+        velocity = contestant.velocity(on_device(clip.controls, anchor), text)
+        tokens = denoise(velocity, calendar, anchor, seeded_noise(anchor, 1))
+        sampled = now()
+        contestant.decode(tokens)
+        return encoded - started, sampled - encoded, now() - sampled
+
+    # Four steps of `sync` meet every shape that more would: before, at and after the first commit.
+    warm_steps = 4
+    cold = sum(sum(film(clip, warm_steps)) for clip in workload.clips.values())
+    stages = {path: film(clip, options.steps) for path, clip in workload.clips.items()}
+    encoding, sampling, decoding = map(statistics.mean, zip(*stages.values(), strict=True))
+    warm = len(stages) * (encoding + sampling * warm_steps / options.steps + decoding)
+    figures: Figures = {"encode, s": encoding, "decode, s": decoding}
+    figures |= {f"clip, {path}, s": sum(seconds) for path, seconds in stages.items()}
+    return figures | {"clip, s": encoding + sampling + decoding, "clip warm-up, s": max(0, cold - warm)}
+
+
+def _training(contestant: Contestant, clip: Clip, text: Tensor, options: BenchOptions) -> Figures:
+    """One clip, with every block checkpointed, and AdamW."""
+    state, target = (seeded_noise(clip.controls.anchor, seed).to(text) for seed in (1, 2))
+    controls, sigma = on_device(clip.controls, state), _calendar(clip, "sync", 24, text.device).sigma[1]
+    optimiser = torch.optim.AdamW(contestant.transformer.parameters(), 1e-5, fused=True)
+
+    def step() -> None:
+        (contestant.velocity(controls, text)(state, sigma) - target).square().mean().backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    timing = time_warm(step, options.repeats)
+    return {"training step, s": timing.seconds, "training warm-up, s": timing.warm_up}
+
+
+def _peak_memory(device: torch.device) -> float:
+    """On a GPU, of tensors since the last call. On a CPU, of the whole process so far."""
+    if device.type != "cuda":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    peak = torch.cuda.max_memory_allocated(device)
+    torch.cuda.reset_peak_memory_stats(device)
+    return peak / 2**30

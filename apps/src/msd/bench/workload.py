@@ -1,0 +1,103 @@
+"""What every contestant is given: Wan's shape, and the masks of two real camera paths."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from msd.filming import Take
+from msd.pictures import to_bytes
+from msd.runtime import Stopwatch, hushed
+from msd.settings import BenchOptions, ShotOptions
+from msd.shot import DEFAULT_SIZE, Shot, plan_shot
+from msd_evidence import Evidence
+from msd_geometry import InputError
+from msd_geometry.captures import Capture
+from msd_model import Controls, WanCodec, build_conditioning, hub
+
+PATHS = {"mostly seen": ("orbit", 0.5), "mostly unseen": ("pan", 3.0)}
+"""A preset and its amount."""
+SIZES = {1: DEFAULT_SIZE, 6: (160, 416)}
+TRANSFORMERS = {
+    1: {"num_attention_heads": 12, "ffn_dim": 8960, "num_layers": 30},
+    6: {"num_attention_heads": 2, "ffn_dim": 1488, "num_layers": 4},
+}
+AUTOENCODER_WIDTHS = {1: 96, 6: 8}
+
+
+@dataclass(frozen=True)
+class Clip:
+    warp: Tensor
+    """As bytes."""
+    controls: Controls
+    """Its anchor is left for each contestant to encode."""
+    evidence: Evidence
+
+
+@dataclass(frozen=True)
+class Workload:
+    scale: int
+    layers: int | None
+    base: Path | None
+    clips: dict[str, Clip]
+
+    def describe(self) -> str:
+        shares = ", ".join(f"{float(clip.controls.coverage.mean()):.0%}" for clip in self.clips.values())
+        tokens = next(iter(self.clips.values())).evidence.trust.numel()
+        weights = f"the weights of {self.base}" if self.base else f"{self._shape['num_layers']} random layers"
+        return f"Wan at 1/{self.scale} scale: {tokens:,} tokens, {weights}; the paths are {shares} seen"
+
+    @property
+    def _shape(self) -> dict[str, Any]:
+        return TRANSFORMERS[self.scale] | ({"num_layers": self.layers} if self.layers else {})
+
+    def networks(self) -> tuple[Any, Any]:
+        """diffusers' transformer and autoencoder in fp32, the same in every process."""
+        from diffusers import AutoencoderKLWan, WanTransformer3DModel
+
+        from msd_model.wan import load_part
+
+        if self.base is not None:
+            return load_part("WanTransformer3DModel", self.base / "transformer"), load_part(
+                "AutoencoderKLWan", self.base / "vae"
+            )
+        torch.manual_seed(0)
+        return WanTransformer3DModel(**self._shape), AutoencoderKLWan(base_dim=AUTOENCODER_WIDTHS[self.scale])
+
+
+class _Unencoded(WanCodec):
+    def __init__(self) -> None:
+        torch.nn.Module.__init__(self)
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        return self.layout.pool_to_cells(pixels[:, 0])[:, None].expand(-1, 16, -1, -1) * 0
+
+
+def plan_path(capture: Capture, path: str, size: tuple[int, int], device: torch.device) -> Shot:
+    preset, amount = PATHS[path]
+    observed = min(18, len(capture))
+    # The brief's memory: the observed frames alone.
+    with hushed():
+        return plan_shot(
+            capture, preset, ShotOptions(size=size, amount=amount, memory_views=observed), device, Stopwatch()
+        )
+
+
+def make_workload(capture: Capture, options: BenchOptions, device: torch.device) -> Workload:
+    scale, clips = options.scale or (1 if device.type == "cuda" or options.base else 6), {}
+    if options.base and (scale > 1 or options.layers):
+        raise InputError("--base fixes the model's shape: drop --scale and --layers")
+    base = hub.fetch_parts(options.base, ("transformer", "vae")) if options.base else None
+    for path in PATHS:
+        shot = plan_path(capture, path, SIZES[scale], torch.device("cpu"))
+        window = Take(shot, None, Stopwatch()).window(range(len(shot.cameras)), SIZES[scale], WanCodec.layout)
+        conditioning = build_conditioning(window, _Unencoded())
+        clips[path] = Clip(to_bytes(conditioning.guide[:, :3]), conditioning.controls, conditioning.evidence)
+    return Workload(scale, options.layers, base, clips)
+
+
+def on_device(controls: Controls, anchor: Tensor) -> Controls:
+    sights = tuple(replace(sight, inverse_depth=sight.inverse_depth.to(anchor)) for sight in controls.sights)
+    return Controls(anchor, controls.coverage.to(anchor), controls.rays.to(anchor), sights)
