@@ -47,11 +47,10 @@ def _run(
     with stopwatch("loading"):
         model = None if sampling is None else open_model(sampling, device)
     shot = plan_shot(source, path, options, device, stopwatch)
-    take = Take(shot, None, stopwatch)
-    if model is not None and sampling is not None:
+    if model is not None:
         with stopwatch("loading"):
             model.move_to(device)
-        take = Take(shot, model, stopwatch, sampling.write_back, sampling.restore_detail, sampling.save_world)
+    take = Take(shot, model, stopwatch, options.save_world)
     observed, size = len(shot.opening), shot.cameras.size
     new = len(shot.cameras) - observed
     settings = options.model_dump(mode="json") | {"size": list(size), "observe": observed}
@@ -84,6 +83,8 @@ def _run(
             seen_share=tally.seen_frames / new,
             trusted_share=None if model is None else tally.trusted_frames / new,
             first_trusted_share=tally.first_trusted_share,
+            probe_passes=tally.windows if model and model.self_corrects else 0,
+            doubted_share=tally.doubted_frames / new if model and model.self_corrects else None,
             seconds=stopwatch.seconds(),
             scores=Scorer(tally.scores).results() or None,
             msd_outputs=sorted({REPORT, *(entry.name for entry in folder.iterdir())}),
@@ -113,6 +114,7 @@ def _film(take: Take, writer: FootageWriter, scratch: Path) -> Tally:
                     bar.update(len(footage.output))
             if take.trust is not None:
                 tally.trusted_frames += take.trust.new * (take.filmed - first_new)
+                tally.doubted_frames += take.trust.doubted * (take.filmed - first_new)
                 tally.first_trusted_share = tally.first_trusted_share if tally.windows else take.trust.first_covered
             tally.windows, tally.filmed = tally.windows + 1, take.filmed
             if not take.finished:

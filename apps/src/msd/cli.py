@@ -14,6 +14,7 @@ from msd.settings import (
     BenchOptions,
     EvalOptions,
     ExperimentName,
+    LadderOptions,
     PrepareOptions,
     SampleOptions,
     ShotOptions,
@@ -145,7 +146,7 @@ class TuneDecoder:
 
 @dataclass(frozen=True)
 class Eval:
-    """Score a model on held-out scenes, beside the baselines."""
+    """Score a model on held-out scenes and captures, beside the baselines, or compare it with others."""
 
     options: Annotated[EvalOptions, _FLAT]
 
@@ -153,6 +154,18 @@ class Eval:
         from msd.evaluation import evaluate
 
         print(evaluate(self.options))
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Train every experiment from one base, and test each claim of the method."""
+
+    options: Annotated[LadderOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.ladder import climb
+
+        print(climb(self.options))
 
 
 @dataclass(frozen=True)
@@ -185,7 +198,7 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         command = tyro.cli(
-            Demo | Sample | Preview | Prepare | Train | TrainCodec | TuneDecoder | Eval | Bench,
+            Demo | Sample | Preview | Prepare | Train | TrainCodec | TuneDecoder | Eval | Ladder | Bench,
             prog="msd",
             description="Keep filming a captured scene along any camera path.",
             args=arguments,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
@@ -11,13 +12,13 @@ from msd.inbetween import keep_imagined, restore_detail, warp_keyframes
 from msd.models import ChosenModel
 from msd.pictures import to_bytes
 from msd.runtime import Stopwatch
-from msd.settings import WriteBack
 from msd.shot import Shot
 from msd_evidence import pixel_knownness
 from msd_geometry import Size, Views, World, overlay, splat, tensor_record, write_back
 from msd_geometry.images import resize_images
 from msd_geometry.sources import depth_of_frames
 from msd_model import Conditioning, SamplingDefaults, Window, build_conditioning, sample_keyframes
+from msd_model.correction import Correction
 from msd_schedule import CalendarSettings, TokenLayout
 
 STRIDE = TokenLayout.frame_stride
@@ -38,6 +39,7 @@ class Footage:
     observed_warp: Float[Tensor, "frames 3 height width"]
     coverage: Float[Tensor, "frames height width"]
     """Of the observed memory."""
+    uncertainty: Float[Tensor, "frames height width"] | None = None
 
     @property
     def span(self) -> range:
@@ -51,6 +53,7 @@ class Trust:
     new: float
     first_covered: float | None
     """Among the fully covered tokens of the first new latent frame."""
+    doubted: float
 
 
 @dataclass(frozen=True)
@@ -62,18 +65,16 @@ class Imagined:
     """With their depth, where the frames between them have to be warped from them."""
     world: World
     """With them written into it."""
+    uncertainty: Float[Tensor, "latents rows columns"] | None
 
 
 @dataclass
 class Take:
-    """A shot being filmed. The world, the context and `filmed` are all that one window hands to the next."""
+    """A shot being filmed. One window hands the next only the world, the context, `kept_points` and `filmed`."""
 
     shot: Shot
     model: ChosenModel | None
     stopwatch: Stopwatch
-    write_back: WriteBack = "model"
-    restore_detail: bool = False
-    """For a model that decodes every frame. Frames made from keyframes always get the warp's detail."""
     world_wanted: bool = True
     """Whether anything reads the world after the last window."""
     on_step: Callable[[], object] = lambda: None
@@ -82,6 +83,8 @@ class Take:
     context: Tensor = field(init=False)
     """The last frames, as bytes."""
     filmed: int = field(init=False)
+    kept_points: Tensor = field(init=False)
+    """Which of the shot's observed points self-correction has left in the world."""
     trust: Trust | None = field(default=None, init=False)
     """Of the latest window."""
 
@@ -89,6 +92,7 @@ class Take:
         self._lengths = SamplingDefaults() if self.model is None else self.model.settings
         self.world, self.filmed = self.shot.world, len(self.shot.opening)
         self.context = to_bytes(self.shot.opening[-self._lengths.observed :])
+        self.kept_points = self.context.new_ones(len(self.world.observed), dtype=torch.bool)
 
     @property
     def finished(self) -> bool:
@@ -97,7 +101,14 @@ class Take:
     def opening(self) -> Iterator[Footage]:
         for frame, image in enumerate(self.shot.opening.split(1)):
             known = torch.ones_like(image[:, 0])
-            yield Footage(frame, image, image, known, image, known)
+            doubts = self.model is not None and self.model.self_corrects
+            yield Footage(frame, image, image, known, image, known, 0 * known if doubts else None)
+
+    def keep_points(self, kept: Tensor) -> None:
+        """Of those that are left."""
+        if not kept.all():
+            self.kept_points = self.kept_points.masked_scatter(self.kept_points, kept)
+            self.world = replace(self.world, observed=self.world.observed.keeping(kept))
 
     def window(self, frames: range, size: Size, layout: TokenLayout) -> Window:
         """The last camera repeats until the window ends on a whole latent."""
@@ -121,34 +132,38 @@ class Take:
                 if span.stop > stop - handed_on:
                     context = torch.cat([context, to_bytes(footage.output)])[-handed_on:]
                 yield footage
-        if imagined is not None and self.write_back != "off":
+        if imagined is not None and self.model is not None and self.model.write_back != "off":
             self.world = imagined.world
         self.context, self.filmed = context, stop
 
     def _imagine(self, model: ChosenModel, frames: range) -> Imagined:
-        world, layout = self.world, model.weights.codec.layout
+        layout = model.weights.codec.layout
         window = self.window(frames, model.working_size(self.shot.cameras.size), layout)
         with self.stopwatch("conditioning"):
             conditioning = build_conditioning(window, model.weights.codec)
         sampler = model.sampler.model_copy(update={"seed": model.sampler.seed + 1_000_003 * frames.start})
         with self.stopwatch("sampling"):
+            if (correction := model.correct(window, conditioning, sampler)) is not None:
+                conditioning, sampler = correction.conditioning, correction.settings
+                self.keep_points(correction.kept_points)
             sampled = sample_keyframes(model.weights, conditioning, sampler, lambda _: self.on_step())
         first_new, every_frame = (len(self.context) - 1) // STRIDE + 1, layout.kind == "causal"
-        self.trust = _trust(conditioning, first_new)
-        remembered = self.write_back != "off" and (self.world_wanted or frames.stop < len(self.shot.cameras))
+        world, self.trust = self.world, _trust(conditioning, correction, first_new)
+        uncertainty = None if correction is None else correction.uncertainty
+        remembered = model.write_back != "off" and (self.world_wanted or frames.stop < len(self.shot.cameras))
         if every_frame and not remembered:
-            return Imagined(sampled.colour, None, world)
+            return Imagined(sampled.colour, None, world, uncertainty)
         with self.stopwatch("write-back"):
-            step = STRIDE if every_frame else 1
+            step = layout.frames_per_latent
             known, cameras = conditioning.warp[::step], window.cameras[::STRIDE]
             keyframes = Views(cameras, sampled.colour[::step], known.depth(world.unit))
-            if sampled.inverse_depth is None or self.write_back == "geometry":
+            if sampled.inverse_depth is None or model.write_back == "geometry":
                 keyframes = depth_of_frames(keyframes, self.shot.depth_source, world.unit)
             else:
                 keyframes = replace(keyframes, depth=world.unit / sampled.inverse_depth)
             ahead = self.shot.cameras.centres[frames.start :][: PATH_PLACES * STRIDE : STRIDE]
             grown = write_back(world, keyframes[range(first_new, len(cameras))], known[first_new:], ahead)
-        return Imagined(sampled.colour, None if every_frame else keyframes, grown)
+        return Imagined(sampled.colour, None if every_frame else keyframes, grown, uncertainty)
 
     def _film(self, span: range, start: int, imagined: Imagined | None) -> Footage:
         """`span` lies between two keyframes of the window that begins at `start`."""
@@ -161,24 +176,28 @@ class Take:
         footage = Footage(span.start, found.colour, found.colour, knownness, observed.colour, observed.coverage)
         if imagined is None:
             return footage
+        before = (span.start - start - 1) // STRIDE
+        if imagined.uncertainty is not None:
+            doubt = F.interpolate(imagined.uncertainty[None, [before + 1]], cameras.size)[0]
+            footage = replace(footage, uncertainty=doubt.expand_as(knownness))
         zoom = cameras.size[0] / imagined.frames.shape[2]
         if imagined.keyframes is None:
             frames = resize_images(imagined.frames[span.start - start : span.stop - start], cameras.size)
-            if self.restore_detail:
+            if self.model is not None and self.model.restore_detail:
                 frames = restore_detail(frames, found, knownness, max(zoom, AUTOENCODER_BLUR))
             return replace(footage, output=frames)
         if (latest := imagined.world.imagined) is not earlier and latest is not None:
             with self.stopwatch("splat"):
                 layered = overlay(observed, splat(latest, cameras))
         with self.stopwatch("in-betweens"):
-            before = (span.start - start - 1) // STRIDE
             after_share = (torch.tensor(span, device=knownness.device) - start) / STRIDE - before
             pair, shares = imagined.keyframes[[before, before + 1]], torch.stack([1 - after_share, after_share], 1)
             frames = restore_detail(warp_keyframes(pair, shares, cameras, layered), found, knownness, zoom)
             return replace(footage, output=keep_imagined(frames, layered))
 
 
-def _trust(conditioning: Conditioning, first_new: int) -> Trust:
+def _trust(conditioning: Conditioning, correction: Correction | None, first_new: int) -> Trust:
     trusted = (conditioning.evidence.trust[first_new:] >= CalendarSettings.trust_threshold).float()
     covered = trusted[0][conditioning.controls.coverage[0, first_new].mean(-1) == 1]
-    return Trust(float(trusted.mean()), float(covered.mean()) if len(covered) else None)
+    doubted = 0 if correction is None else float(correction.doubted[first_new:].float().mean())
+    return Trust(float(trusted.mean()), float(covered.mean()) if len(covered) else None, doubted)

@@ -13,9 +13,8 @@ from torch import Tensor
 
 from msd.filming import Footage
 from msd.outputs import FRAME_FOLDERS, STRIP, VIDEOS
-from msd.pictures import Picture, grid, heat_map, panel, to_picture
+from msd.pictures import Picture, grid, heat_map, panel, spread, to_picture
 
-STRIP_COLUMNS = 5
 _BT601 = 6
 
 
@@ -34,15 +33,13 @@ class FootageWriter:
             fps,
             save_frames,
         )
-        self._strip = sorted(
-            {round(column * (len(frames) - 1) / (STRIP_COLUMNS - 1)) for column in range(STRIP_COLUMNS)}
-        )
-        self._videos: list[_Video] = []
+        self._strip = spread(len(frames))
+        self._videos: list[Video] = []
 
     @contextmanager
     def window(self, index: int) -> Iterator[None]:
         video, signals = (self._scratch / f"{index}-{name}" for name in VIDEOS)
-        with _Video(video, self._fps) as first, _Video(signals, self._fps) as second:
+        with Video(video, self._fps) as first, Video(signals, self._fps) as second:
             self._videos = [first, second]
             yield
 
@@ -53,6 +50,8 @@ class FootageWriter:
             number = frame - self._frames.start
             rows = {} if truth is None else {"truth": to_picture(truth[index])}
             rows["knownness"] = heat_map(footage.knownness[index])
+            if footage.uncertainty is not None:
+                rows["uncertainty"] = heat_map(footage.uncertainty[index])
             rows["warp"], rows["output"] = to_picture(footage.warp[index]), to_picture(footage.output[index])
             panels = [panel(picture, f"{name} {number}") for name, picture in rows.items()]
             self._videos[0].add(rows["output"])
@@ -93,7 +92,7 @@ def _join(parts: list[Path], path: Path, fps: int) -> None:
                         frames += 1
 
 
-class _Video:
+class Video:
     def __init__(self, path: Path, fps: int) -> None:
         self._container = av.open(path.absolute(), "w")
         # With mbtree on, x264 can encode the same frames differently from run to run.
@@ -109,7 +108,7 @@ class _Video:
             self._stream.height, self._stream.width = picture.shape[:2]
         self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
 
-    def __enter__(self) -> "_Video":
+    def __enter__(self) -> "Video":
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:

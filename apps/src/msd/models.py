@@ -7,15 +7,17 @@ from pathlib import Path
 import torch
 
 from msd.runtime import say, user_cache
-from msd.settings import ModelOptions
+from msd.settings import ModelOptions, WriteBack
 from msd_geometry import InputError, Size
 from msd_model import (
     Approximations,
+    Conditioning,
     Model,
     Routing,
     SamplerSettings,
     SamplingDefaults,
     Vace,
+    Window,
     deploy,
     find_checkpoint,
     hub,
@@ -23,6 +25,7 @@ from msd_model import (
     load_vace,
 )
 from msd_model.checkpoint import MANIFEST
+from msd_model.correction import Correction, self_correct
 from msd_model.float8 import has_float8
 from msd_model.model import working_size
 from msd_model.text import TEXT_PARTS, Words, load_words, store_prompts, words_file
@@ -41,6 +44,10 @@ class ChosenModel:
     approximations: Approximations = field(default_factory=Approximations)
     identity: str = ""
     """Changes when the weights do."""
+    self_corrects: bool = False
+    write_back: WriteBack = "model"
+    restore_detail: bool = False
+    """For a model that decodes every frame. Frames made from keyframes always get the warp's detail."""
 
     @property
     def settings(self) -> SamplingDefaults:
@@ -52,6 +59,7 @@ class ChosenModel:
             f"guidance {self.settings.guidance:g}": self.settings.guidance > 1,
             f"attention routed to {routing.share if routing else 1:.1%}": routing,
             "retirement": self.sampler.retire,
+            "self-correction": self.self_corrects,
             "FP8": self.approximations.float8,
         }
         steps = f"{self.sampler.steps} steps of {self.settings.calendar}"
@@ -62,6 +70,14 @@ class ChosenModel:
         # VACE was trained at many sizes, so it need not work at more than the video's.
         pixels = min(pixels, output[0] * output[1]) if isinstance(self.weights, Vace) else pixels
         return working_size(output, pixels, self.weights.codec.layout)
+
+    def sampling(self, **changes: object) -> "ChosenModel":
+        return replace(self, sampler=self.sampler.model_copy(update=changes))
+
+    def correct(self, window: Window, conditioning: Conditioning, sampler: SamplerSettings) -> Correction | None:
+        if self.self_corrects and isinstance(self.weights, Model):
+            return self_correct(self.weights, window, conditioning, sampler)
+        return None
 
     def move_to(self, device: torch.device) -> "ChosenModel":
         """In place. Until now it is on the CPU, which leaves the GPU to the geometry."""
@@ -84,7 +100,11 @@ def open_model(options: ModelOptions, device: torch.device) -> ChosenModel:
         if isinstance(weights, Model) and words[missing[0]].shape[1] != weights.dit.config.text_channels:
             raise InputError(f"--base {options.base}: its text encoder is not the one that {options.model} reads")
         model = replace(model, weights=replace(weights, prompts={**weights.prompts, **words}))
-    return model
+    has_head = isinstance(weights, Model) and weights.dit.config.uncertainty
+    if options.self_correct and not has_head:
+        raise InputError(f"--self-correct: {options.model} has no uncertainty head; `msd train expI` adds one")
+    corrects = has_head and options.self_correct is not False
+    return replace(model, self_corrects=corrects, write_back=options.write_back, restore_detail=options.restore_detail)
 
 
 def routing_for(share: float, width: int) -> Routing:

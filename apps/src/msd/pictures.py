@@ -14,6 +14,7 @@ from msd_geometry.files import replacing
 
 Picture = NDArray[np.uint8]
 
+STRIP_COLUMNS = 5
 PANEL_AREA = 240 * 416
 # Dark where nothing was seen, then blue, through pale, to red where the scene is well known.
 _HEAT = np.array([[16, 16, 24], [40, 70, 200], [110, 190, 220], [245, 200, 90], [205, 35, 35]])
@@ -43,6 +44,11 @@ def panel(picture: Picture, label: str) -> Picture:
     font = ImageFont.load_default(13)
     ImageDraw.Draw(image).text((5, 3), label, "white", font, stroke_width=2, stroke_fill="black")
     return np.asarray(image)
+
+
+def spread(frames: int) -> list[int]:
+    """Those that a strip shows."""
+    return sorted({round(column * (frames - 1) / (STRIP_COLUMNS - 1)) for column in range(STRIP_COLUMNS)})
 
 
 def strip(rows: dict[str, Float[Tensor, "frames ..."]], labels: Sequence[int]) -> Picture:

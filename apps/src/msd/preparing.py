@@ -15,7 +15,7 @@ from msd.settings import PrepareOptions, ShotOptions
 from msd.shot import FOLLOW_CAPTURE, plan_shot
 from msd_geometry import InputError
 from msd_geometry.captures import Capture, find_captures, open_capture
-from msd_geometry.files import read_text, replacing, write_json
+from msd_geometry.files import read_text, write_bytes, write_json
 from msd_model import Codec, SamplingDefaults, WanCodec, build_conditioning, hub, load_codec, save_checkpoint
 from msd_model.text import DEFAULT_PROMPT, TEXT_PARTS, store_prompts
 from msd_train.cache import CODEC, HEADER, PROMPTS, CacheHeader, ClipCache, ClipRecipe, Stills, StoredClip, lot
@@ -69,8 +69,7 @@ def prepare(dataset: str | Path, out: str | Path, options: PrepareOptions | None
             result.skipped[name] = problems[0]
             say(f"Skipped in {name}: {problems[0]}")
             cache.skip_file(name).parent.mkdir(exist_ok=True)
-            with replacing(cache.skip_file(name)) as partial:
-                partial.write_text("\n".join([name, *problems, ""]), "utf-8", errors="backslashreplace")
+            write_bytes(cache.skip_file(name), "\n".join([name, *problems, ""]).encode(errors="backslashreplace"))
     if mine and not (result.made or result.found or ranks.count > 1):
         raise InputError(f"{dataset}: no scene gave a clip. The first reason: {next(iter(result.skipped.values()))}")
     return result

@@ -9,6 +9,8 @@ from msd import __version__
 from msd_geometry import Settings
 from msd_train.scores import Comparison, Scores
 
+Figures = dict[str, float | None]
+
 
 def versions(*more: str) -> dict[str, str]:
     libraries = {name: version(name) for name in ("torch", "numba", "av", *more)}
@@ -37,6 +39,10 @@ class Report(Settings):
     """Of the new frames' tokens, the share in trusted regions."""
     first_trusted_share: float | None
     """The same among the fully covered tokens of the first new latent frame. It tests the depth's confidence."""
+    probe_passes: int = 0
+    """Forward passes that self-correction added."""
+    doubted_share: float | None = None
+    """Of the new frames' tokens, the share that it had imagined again."""
     seconds: dict[str, float]
     scores: dict[str, Comparison] | None
     """Of the new frames, on each mask of what was seen. None where the truth is unknown."""
@@ -55,7 +61,7 @@ def score_table(comparisons: dict[str, Comparison]) -> str:
     return "\n".join(lines)
 
 
-def figure_table(heading: str, columns: dict[str, dict[str, float | None]]) -> str:
+def figure_table(heading: str, columns: dict[str, Figures]) -> str:
     lines = [f"{heading:<32}" + "".join(f"{name:>17}" for name in columns)]
     for row in next(iter(columns.values())):
         cells = ("-" if column[row] is None else f"{column[row]:.3f}" for column in columns.values())

@@ -23,6 +23,7 @@ class Tally(BaseModel):
     filmed: int = 0
     seen_frames: float = 0
     trusted_frames: float = 0
+    doubted_frames: float = 0
     first_trusted_share: float | None = None
     scores: ScorerState = Field(default_factory=ScorerState)
 
@@ -41,7 +42,7 @@ def fingerprint(take: Take, options: ShotOptions) -> str:
 
 def save_progress(folder: Path, take: Take, tally: Tally) -> None:
     patches = take.world.patches[len(take.shot.world.patches) :]
-    tensors = pack_views(patches, "imagined") | {"context": take.context}
+    tensors = pack_views(patches, "imagined") | {"context": take.context, "masked": (~take.kept_points).nonzero()[:, 0]}
     save_tensors(folder / PROGRESS, tensors, {"tally": tally.model_dump_json()})
 
 
@@ -53,5 +54,6 @@ def load_progress(folder: Path, take: Take) -> Tally:
         tensors, metadata = load_tensors(folder / PROGRESS)
         tally, device = Tally.model_validate_json(metadata["tally"]), take.context.device
         take.world = take.world.with_patches(unpack_views(tensors, "imagined", device))
+        take.keep_points(take.kept_points.index_fill(0, tensors["masked"].to(device), False))
         take.context, take.filmed = tensors["context"].to(device), tally.filmed
     return tally

@@ -108,28 +108,56 @@ class ModelOptions(Options):
     """Approximate: compute no more for tokens that have committed."""
     fp8: bool = False
     """Approximate: run the blocks' linear layers in FP8."""
-
-
-class SampleOptions(ShotOptions, ModelOptions):
-    """Everything that `msd sample` takes besides the capture, the path and the output folder."""
-
+    trusted_start: float | None = Field(None, gt=0, le=1)
+    """τ: the noise level at which trusted tokens start. By default, as the checkpoint was trained."""
+    trust: Literal["regions", "tokens"] | None = None
+    """Whether a token is trusted by its region's knownness or by its own."""
+    self_correct: bool | None = None
+    """Imagine again what the uncertainty head doubts. By default, if the checkpoint has that head."""
     write_back: WriteBack = "model"
     """Where remembered imagination gets its depth: the model, or the geometry source. off forgets after each window."""
     restore_detail: bool = False
     """After Wan or VACE, put the warp's fine detail back in trusted regions. The small model always does."""
 
 
+class SampleOptions(ShotOptions, ModelOptions):
+    """Everything that `msd sample` takes besides the capture, the path and the output folder."""
+
+
 class EvalOptions(ModelOptions):
-    benchmark: Literal["keyframes", "moving_back", "multi_visit"] = "keyframes"
-    """keyframes scores one window against the truth. The others leave a place and return to it."""
-    scenes: int | None = Field(None, ge=0)
-    """How many held-out procedural scenes. By default 16 for keyframes, and otherwise 4."""
+    benchmark: tuple[Literal["video", "keyframes", "moving_back", "multi_visit"], ...] = Field(
+        ("video", "moving_back"), min_length=1
+    )
+    """video scores the final frames against the truth, and keyframes the model's own. The others leave and return."""
+    scenes: int = Field(4, ge=0)
+    """How many held-out procedural scenes."""
     captures: tuple[Path, ...] = ()
-    """Real captures to run a revisit benchmark on too."""
+    """Real captures to score too."""
+    seeds: int = Field(1, ge=1)
+    """How many, from --seed on."""
+    compare: tuple[str, ...] = ()
+    """Variants of these options to pair with them, such as calendar=hold or "model=runs/next steps=8"."""
+    size: Annotated[Size | None, _HEIGHT_BY_WIDTH] = None
+    """Of the video benchmark, as for sample."""
     away: int = Field(400, ge=128, le=100_000)
     """Frames between visits; at least two windows."""
+    perceptual: str = "facebook/dinov2-small"
+    """DINOv2's folder or hub id, or none."""
     out: Path | None = None
-    """A new JSON file for the means and each scene's scores. A revisit benchmark puts a PNG of the visits beside it."""
+    """A new JSON file, beside which goes an HTML page; or a folder for eval.json and eval.html."""
+
+
+class LadderOptions(Options):
+    out: Path = Path("runs/ladder")
+    """Folder for the checkpoints and the results. Run again to go on from the last finished checkpoint."""
+    size: Literal["tiny", "reduced", "full"] | None = None
+    """full is the small model's own size, and tiny only tries the command. By default full on a GPU, else reduced."""
+    scenes: int = Field(32, ge=2)
+    """How many held-out procedural scenes."""
+    captures: tuple[Path, ...] = ()
+    """Real captures to score too."""
+    seeds: int = Field(1, ge=1)
+    """For each scene."""
 
 
 BenchPart = Literal["forward", "training", "clip", "stages", "splat"]

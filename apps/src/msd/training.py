@@ -10,7 +10,7 @@ import torch
 from pydantic import JsonValue
 from torch.utils.tensorboard import SummaryWriter
 
-from msd.pictures import save_picture, strip
+from msd.pictures import save_picture, spread, strip
 from msd.run_folder import LOGS, STATE, VALIDATION, choose_folder, claimed
 from msd.runtime import choose_device, describe_device, hushed, say
 from msd.settings import ExperimentName, TrainOptions
@@ -24,7 +24,6 @@ from msd_train.run_state import latest_state, load_state, save_state
 from msd_train.validation import validate
 
 WAN_SAVES_EVERY = 100
-STRIP_COLUMNS = 5
 
 
 def train(experiment: ExperimentName, options: TrainOptions | None = None) -> Path:
@@ -112,8 +111,7 @@ class _Keeper:
         assert cache is not None and self.log is not None
         model = deploy(replace(model, codec=copy.deepcopy(model.codec)), self.device)
         result = validate(model, self.plan.experiment, cache, options.validation_clips, options.validation_steps)
-        latents = len(result.rows[0]["truth"])
-        shown = sorted({round(column * (latents - 1) / (STRIP_COLUMNS - 1)) for column in range(STRIP_COLUMNS)})
+        shown = spread(len(result.rows[0]["truth"]))
         labels = [latent * model.codec.layout.frame_stride for latent in shown]
         picture = np.vstack([strip({name: row[shown] for name, row in clip.items()}, labels) for clip in result.rows])
         (folder := self.folder / VALIDATION).mkdir(exist_ok=True)

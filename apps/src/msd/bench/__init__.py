@@ -8,15 +8,14 @@ from pydantic_core import to_json
 from msd.bench.contestants import CONTESTANTS
 from msd.bench.geometry import time_splat, time_stages
 from msd.bench.race import race
-from msd.bench.timing import Figures
 from msd.bench.workload import make_workload
 from msd.demo_scene import demo_capture
 from msd.outputs import check_new_file
-from msd.report import figure_table, versions
+from msd.report import Figures, figure_table, versions
 from msd.runtime import choose_device, describe_device, say
 from msd.settings import BenchOptions
 from msd_geometry.captures import open_capture
-from msd_geometry.files import replacing
+from msd_geometry.files import write_bytes
 
 BEST_PEER = "diffusers, best"
 
@@ -43,8 +42,7 @@ def run_benchmarks(options: BenchOptions) -> str:
         tables["projecting the memory"] = time_splat(capture, options, device)
     if options.out is not None:
         header = {"device": describe_device(device), "versions": versions("diffusers"), "options": options}
-        with replacing(options.out) as partial:
-            partial.write_bytes(to_json(header | {"tables": tables}, indent=2))
+        write_bytes(options.out, to_json(header | {"tables": tables}, indent=2))
     return "\n\n".join(f"{heading}\n{figure_table('', columns)}" for heading, columns in tables.items())
 
 

@@ -8,8 +8,9 @@ from importlib.util import find_spec
 import torch
 
 from msd.api import sample
-from msd.bench.timing import Figures, time_warm
+from msd.bench.timing import time_warm
 from msd.bench.workload import PATHS, plan_path
+from msd.report import Figures
 from msd.runtime import hushed, say
 from msd.settings import BenchOptions, SampleOptions
 from msd.shot import DEFAULT_SIZE

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from msd.bench.contestants import CONTESTANTS, Contestant
-from msd.bench.timing import Figures, time_warm
+from msd.bench.timing import time_warm
 from msd.bench.workload import Clip, Workload, on_device
+from msd.report import Figures
 from msd.runtime import now
 from msd.settings import BenchOptions
 from msd_model import SamplingDefaults

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from msd.runtime import now
 
-Figures = dict[str, float | None]
-
 
 class Timing(NamedTuple):
     seconds: float

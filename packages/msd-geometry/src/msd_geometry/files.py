@@ -101,8 +101,12 @@ def visible_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
 
 
 def write_json(path: Path, content: BaseModel) -> None:
+    write_bytes(path, content.model_dump_json(indent=2).encode() + b"\n")
+
+
+def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as partial:
-        partial.write_text(content.model_dump_json(indent=2) + "\n", "utf-8")
+        partial.write_bytes(content)
 
 
 @contextmanager

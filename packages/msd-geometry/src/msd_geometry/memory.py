@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Float64, Int32
+from jaxtyping import Bool, Float, Float64, Int32
 from torch import Tensor
 
 from msd_geometry.cameras import Cameras
@@ -15,6 +16,7 @@ from msd_geometry.views import Views, complete_depth, scene_depth
 
 STEEPEST_SLOPE = 10.0
 """Depth change over sideways distance between neighbouring pixels, past which they may be different surfaces."""
+_COLUMNS = ("position", "footprint", "colour", "confidence", "depth_error")
 
 
 @tensor_record
@@ -39,11 +41,13 @@ class Memory:
     def __len__(self) -> int:
         return len(self.position)
 
+    def keeping(self, points: Bool[Tensor, "points"]) -> "Memory":
+        return replace(self, **{name: getattr(self, name)[points] for name in (*_COLUMNS, "source")})
+
     @staticmethod
     def join(parts: Sequence["Memory"]) -> "Memory":
         """In the first part's unit of length."""
-        columns = ("position", "footprint", "colour", "confidence", "depth_error", "exposure")
-        joined = {name: torch.cat([getattr(part, name) for part in parts]) for name in columns}
+        joined = {name: torch.cat([getattr(part, name) for part in parts]) for name in (*_COLUMNS, "exposure")}
         starts = accumulate((len(part.cameras) for part in parts), initial=0)
         source = torch.cat([part.source + start for part, start in zip(parts, starts, strict=False)])
         first = parts[0]

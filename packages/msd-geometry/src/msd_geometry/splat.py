@@ -53,10 +53,13 @@ class Warp:
 
     def without_coarse(self) -> "Warp":
         """With holes there. Shown its own blur, a model would copy it, and a long walk would end in fog."""
-        if not (coarse := self.too_coarse).any():
+        return self.with_holes(self.too_coarse)
+
+    def with_holes(self, holes: Bool[Tensor, "frames height width"]) -> "Warp":
+        if not holes.any():
             return self
         colour, *planes = vars(self).values()
-        return Warp(colour.masked_fill(coarse[:, None], HOLE_GRAY), *(plane * ~coarse for plane in planes))
+        return Warp(colour.masked_fill(holes[:, None], HOLE_GRAY), *(plane * ~holes for plane in planes))
 
 
 def overlay(base: Warp, imagined: Warp, refining: bool = False) -> Warp:

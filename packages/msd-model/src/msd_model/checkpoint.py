@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from msd_geometry import InputError, Settings
-from msd_geometry.files import blaming, read_versioned, replacing, write_json
+from msd_geometry.files import blaming, read_versioned, write_bytes, write_json
 from msd_model.codec import CodecConfig, KeyframeCodec
 from msd_model.dit import DiT, DiTConfig
 from msd_model.hub import fetch
@@ -142,8 +142,7 @@ def _save_tensors(tensors: Mapping[str, Tensor], folder: Path, prefix: str) -> l
         content = safetensors.torch.save(shard)
         files.append(f"{prefix}-{index}-{hashlib.sha256(content).hexdigest()[:8]}.safetensors")
         if not (folder / files[-1]).exists():
-            with replacing(folder / files[-1]) as partial:
-                partial.write_bytes(content)
+            write_bytes(folder / files[-1], content)
     return files
 
 

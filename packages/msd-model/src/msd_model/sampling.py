@@ -1,6 +1,7 @@
 """Sampling one window."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import torch
 from jaxtyping import Float
@@ -32,6 +33,8 @@ class SamplerSettings(Settings):
     """Each is one forward pass of the transformer, or two with guidance."""
     seed: int = Field(0, ge=0, lt=2**63)
     """The same seed gives the same video."""
+    trusted_start: float | None = Field(None, gt=0, le=1)
+    trust: Literal["regions", "tokens"] | None = None
     prompt: str | None = None
     negative_prompt: str | None = None
     guidance: float | None = Field(None, ge=1)

@@ -26,6 +26,11 @@ class TokenLayout:
     def token_pixels(self) -> int:
         return self.cell_pixels * self.patch_cells
 
+    @property
+    def frames_per_latent(self) -> int:
+        """Of the `encoded_frames`, after the first."""
+        return self.frame_stride if self.kind == "causal" else 1
+
     def padded_length(self, frames: int) -> int:
         """The shortest video of at least `frames` that ends on a whole latent."""
         return frames + (1 - frames) % self.frame_stride

@@ -14,6 +14,7 @@ from msd_model import Window
 from msd_model.codec import Pixels, to_pixels
 from msd_schedule import TokenLayout
 from msd_train.scenes import damage_views, make_scene, render
+from msd_train.scenes.faults import Fault, with_fault
 
 Item = TypeVar("Item")
 
@@ -25,6 +26,8 @@ class ClipSettings(Settings):
     fewest_observed: int = Field(18, ge=1)
     most_observed: int = Field(18, ge=1)
     portrait_share: float = Field(0, ge=0, le=1)
+    faults: tuple[Fault | None, ...] = (None,)
+    """Each clip's observation gets one of these, besides the usual damage."""
 
 
 @tensor_record
@@ -58,7 +61,10 @@ def film_clip(seed: str, settings: ClipSettings, layout: TokenLayout, device: to
     encoded = layout.encoded_frames(settings.frames)
     future = [frame for frame in encoded if frame >= count]
     views = render(scene, scene.cameras[[*range(count), *future]])
-    observed = damage_views(views[range(count)], seed)
+    filmed = views[range(count)]
+    if fault := random.choice(settings.faults):
+        filmed = with_fault(filmed, scene, fault, seed)
+    observed = damage_views(filmed, seed)
     memory = build_memory(observed)
     as_filmed = replace(views, images=torch.cat([observed.images, views.images[count:]]))
     truth = as_filmed[[*(frame for frame in encoded if frame < count), *range(count, count + len(future))]]

@@ -7,8 +7,11 @@ from pydantic import Field
 from msd_geometry import Settings
 from msd_schedule import CalendarName, CalendarSettings
 from msd_train.clips import ClipSettings
+from msd_train.scenes.faults import Fault
 
 ExperimentName = Literal["uniform", "psdedit", "expE", "expE_sync", "expF", "expF_sync", "expJ", "mixed", "expI"]
+TRAINED_FAULTS: tuple[Fault | None, ...] = (None, "wrong_depth", "misplaced_view")
+"""A moved object is kept out of training, to test the head on."""
 
 
 class Experiment(Settings):
@@ -38,5 +41,5 @@ EXPERIMENTS: dict[ExperimentName, Experiment] = {
     "mixed": Experiment(
         calendars=("sync", "hold", "continuous"), clips=ClipSettings(fewest_observed=1, portrait_share=0.25)
     ),
-    "expI": Experiment(calendars=("sync",), rehearsal=0, doubts="memory"),
+    "expI": Experiment(calendars=("sync",), rehearsal=0, doubts="memory", clips=ClipSettings(faults=TRAINED_FAULTS)),
 }

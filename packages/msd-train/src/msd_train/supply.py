@@ -15,7 +15,7 @@ from msd_train.objective import EncodedClip, encode_clip
 
 LATENTS_PER_STEP = {"cpu": 42, "cuda": 252}
 USES_PER_CLIP = 6
-RECENT_SCENES = 192
+RECENT_SCENES, KEPT_SCENES = 192, 512
 CPU_EXCERPTS = ((0.0, 1 / 7), (0.35, 1 / 3), (0.7, 1.0))
 """From this progress on, batches may hold excerpts of this share of a clip.
 
@@ -38,7 +38,7 @@ class ProceduralSupply:
         self._latents = len(codec.layout.latent_frames(clips.frames))
         self._latents_per_step = batch * self._latents if batch else LATENTS_PER_STEP[codec.device.type]
         self._excerpts = CPU_EXCERPTS if excerpts and codec.device.type == "cpu" else ((0.0, 1.0),)
-        self._filmed = lru_cache(2 * RECENT_SCENES)(self._film)
+        self._filmed = lru_cache(KEPT_SCENES)(self._film)
 
     def scenes(self, step: int) -> int:
         # The first steps reach for extra scenes, or the few that exist would be used far more than their share.

@@ -1,28 +1,25 @@
 """The revisit benchmarks: look at a half-seen place, leave, come back, and compare."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
+from msd.evaluation.intervals import mean_of
+from msd.evaluation.pair_scores import Still, masked_psnr, match_errors, turned_psnr
 from msd.filming import Take
 from msd.models import ChosenModel
-from msd.pair_scores import Still, masked_psnr, match_errors, turned_psnr
 from msd.pictures import to_bytes
-from msd.runtime import Stopwatch
-from msd.settings import ShotOptions, WriteBack
+from msd.report import Figures
+from msd.runtime import Stopwatch, hushed
+from msd.settings import ShotOptions
 from msd.shot import FOLLOW_CAPTURE, Shot, plan_shot
-from msd_geometry import Cameras, InputError, splat
+from msd_geometry import Cameras, InputError, Size, splat
 from msd_geometry.captures import Capture
 from msd_geometry.paths.moves import Move, Offsets, move_cameras
 from msd_geometry.poses import interpolate_poses
-from msd_train.held_out import mean_of
-from msd_train.scores import gradients
-
-Benchmark = Literal["moving_back", "multi_visit"]
-Figures = dict[str, float | None]
+from msd_train.scores import baselines, gradients
 
 SIZE = (240, 416)
 TRUE_FRAME = 4
@@ -50,11 +47,12 @@ class Tour:
     """The frames at which the camera rests at `truth`, `place`, `turned` and `displaced`."""
 
 
-def plan_tour(capture: Capture, benchmark: Benchmark, away: int, device: torch.device) -> Tour:
+def plan_tour(capture: Capture, benchmark: str, away: int, device: torch.device, size: Size = SIZE) -> Tour:
     observed = min(18, len(capture) - 1)
-    size = SIZE[::-1] if capture.size[0] > capture.size[1] else SIZE
+    size = size[::-1] if capture.size[0] > capture.size[1] else size
     options = ShotOptions(size=size, observe=max(1, observed), frames=observed + TRUE_FRAME, fresh_geometry=True)
-    shot = plan_shot(capture, FOLLOW_CAPTURE, options, device, Stopwatch())
+    with hushed():
+        shot = plan_shot(capture, FOLLOW_CAPTURE, options, device, Stopwatch())
     if shot.truth is None:
         raise InputError(f"{capture.name}: it has no frames to score against")
     stage, count, true_camera = shot.stage(), len(shot.opening), shot.capture_cameras[-1:]
@@ -89,12 +87,13 @@ def plan_tour(capture: Capture, benchmark: Benchmark, away: int, device: torch.d
     return Tour(replace(shot, capture_cameras=cameras, cameras=cameras.relative_to(cameras), truth=None), truth, stops)
 
 
-def film_tour(tour: Tour, model: ChosenModel, write_back: WriteBack) -> dict[int, Still]:
-    """Only the frames that are scored, at 8 bits."""
-    take, cameras, stills = Take(tour.shot, model, Stopwatch(), write_back), tour.shot.cameras, {}
+def film_tour(tour: Tour, model: ChosenModel | None, between: bool = True) -> dict[int, Still]:
+    """The stops and, if asked, some frames `between` them, at 8 bits. With no model, the warp."""
+    take, cameras, stills = Take(tour.shot, model, Stopwatch(), world_wanted=False), tour.shot.cameras, {}
     wanted = {frame for frames in tour.stops.values() for frame in frames}
-    wanted |= {frame + step for frame in range(take.filmed, len(cameras) - 4, SAMPLED_EVERY) for step in (0, 4)}
-    with tqdm(total=len(cameras), desc=f"write-back {write_back}", unit="frame") as bar:
+    if between:
+        wanted |= {frame + step for frame in range(take.filmed, len(cameras) - 4, SAMPLED_EVERY) for step in (0, 4)}
+    with tqdm(total=len(cameras), desc="touring", unit="frame", leave=False) as bar:
         while not take.finished:
             for footage in take.next_window(wanted.__contains__):
                 for frame, image, coverage in zip(footage.span, footage.output, footage.coverage, strict=True):
@@ -102,6 +101,14 @@ def film_tour(tour: Tour, model: ChosenModel, write_back: WriteBack) -> dict[int
                         stills[frame] = Still(to_bytes(image[None]).cpu() / 255, cameras[[frame]], coverage.cpu() > 0)
             bar.update(take.filmed - bar.n)
     return stills
+
+
+def tour_baselines(tour: Tour) -> dict[str, dict[int, Still]]:
+    tours: dict[str, dict[int, Still]] = {}
+    for frame, still in film_tour(tour, None).items():
+        for name, image in baselines(still.image, still.covered[None].float(), tour.shot.opening[-1].cpu()).items():
+            tours.setdefault(name, {})[frame] = replace(still, image=image)
+    return tours
 
 
 def score_tour(tour: Tour, stills: dict[int, Still]) -> Figures:

@@ -1,0 +1,147 @@
+"""The `eval` command."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from pydantic_core import to_json
+from tqdm import tqdm
+
+from msd.demo_scene import procedural_capture
+from msd.evaluation.cases import Case, captured_keyframes, procedural_keyframes, video_case
+from msd.evaluation.intervals import Trial
+from msd.evaluation.page import Exhibit, exhibit, panels_of, render_page
+from msd.evaluation.pair_scores import Still
+from msd.evaluation.results import OUTPUT, Results
+from msd.evaluation.revisits import film_tour, plan_tour, score_tour, tour_baselines
+from msd.models import ChosenModel, open_model
+from msd.outputs import check_new_file
+from msd.pictures import Picture
+from msd.report import Figures, versions
+from msd.runtime import choose_device, describe_device, say
+from msd.settings import EvalOptions, ModelOptions
+from msd_geometry import InputError
+from msd_geometry.captures import Capture, open_capture
+from msd_geometry.files import blaming, write_bytes
+from msd_train.perceptual import Perception
+
+FORMAT_VERSION = 1
+EXHIBITED_SCENES = 8
+"""Of the procedural ones. Every capture is shown."""
+Scored = tuple[Figures, Callable[[str], list[Picture]]]
+"""A method's figures, and a way to draw its frames under a name."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    capture: Capture
+    index: int | None
+    """Among the held-out procedural scenes."""
+
+    @property
+    def group(self) -> str:
+        return "captures" if self.index is None else "procedural"
+
+
+@dataclass
+class Evaluation:
+    options: EvalOptions
+    models: dict[str, ChosenModel]
+    perception: Perception | None
+    device: torch.device
+    exhibits: dict[str, list[Exhibit]] = field(default_factory=dict)
+
+    def trials(self, benchmark: str, scene: Scene) -> Iterator[Trial]:
+        prepare = self._tour if benchmark in ("moving_back", "multi_visit") else self._case
+        truth, plain, film = prepare(benchmark, scene)
+        for seed in range(self.options.seed, self.options.seed + self.options.seeds):
+            figures, rows = {}, {}
+            shown = self.options.out and seed == self.options.seed and (scene.index or 0) < EXHIBITED_SCENES
+            for name in (*self.models, *plain):
+                # Scenes do not share their noise.
+                model = self.models.get(name)
+                figures[name], draw = (
+                    film(model.sampling(seed=seed + 7919 * (scene.index or 0))) if model else plain[name]
+                )
+                rows |= {name: draw(name[-40:])} if shown else {}
+            if shown:
+                fps = {"video": 16, "keyframes": 4}.get(benchmark)
+                rows = ({} if truth is None else {"truth": panels_of("truth", truth)}) | rows
+                self.exhibits.setdefault(benchmark, []).append(exhibit(scene.capture.name, rows, fps))
+            yield Trial(scene=scene.capture.name, group=scene.group, seed=seed, figures=figures)
+
+    def _case(
+        self, benchmark: str, scene: Scene
+    ) -> tuple[torch.Tensor | None, dict[str, Scored], Callable[[ChosenModel], Scored]]:
+        case: Case
+        if benchmark == "video":
+            case = video_case(scene.capture, scene.index is not None, self.options.size, self.perception, self.device)
+        elif scene.index is None:
+            case = captured_keyframes(scene.capture, self.models[OUTPUT], self.perception, self.device)
+        else:
+            case = procedural_keyframes(scene.index, self.models[OUTPUT], self.perception, self.device)
+
+        def scored(frames: torch.Tensor, more: Figures) -> Scored:
+            return case.examiner.score(frames) | more, partial(panels_of, frames=frames)
+
+        plain = {name: scored(frames, {}) for name, frames in case.baselines.items()}
+        return case.examiner.truth, plain, lambda model: scored(*case.film(model))
+
+    def _tour(
+        self, benchmark: str, scene: Scene
+    ) -> tuple[torch.Tensor | None, dict[str, Scored], Callable[[ChosenModel], Scored]]:
+        tour = plan_tour(scene.capture, benchmark, self.options.away, self.device)
+        stops = {"first visit": tour.stops["place"][0], "return": tour.stops["place"][-1]}
+        stops |= {name: tour.stops[name][-1] for name in ("turned", "displaced")}
+
+        def scored(stills: dict[int, Still]) -> Scored:
+            frames = torch.cat([stills[frame].image for frame in stops.values()])
+            return score_tour(tour, stills), partial(panels_of, frames=frames, labels=list(stops))
+
+        plain = {name: scored(stills) for name, stills in tour_baselines(tour).items()}
+        return None, plain, lambda model: scored(film_tour(tour, model))
+
+
+def evaluate(options: EvalOptions) -> str:
+    """The tables, as text."""
+    if not (options.scenes or options.captures):
+        raise InputError("--scenes 0: at least one scene or capture is needed")
+    variants = {OUTPUT: options} | {text: _variant(options, text) for text in options.compare}
+    out = options.out if options.out is None or options.out.suffix == ".json" else options.out / "eval.json"
+    for path in (out, out.with_suffix(".html")) if out else ():
+        check_new_file(path)
+    scenes = [Scene(procedural_capture(index, 81), index) for index in range(options.scenes)]
+    scenes += [Scene(open_capture(path), None) for path in dict.fromkeys(options.captures)]
+    device = choose_device(options.device)
+    perceives = options.perceptual != "none" and {"video", "keyframes"} & set(options.benchmark)
+    models = {name: open_model(each, device).move_to(device) for name, each in variants.items()}
+    evaluation = Evaluation(options, models, Perception(options.perceptual, device) if perceives else None, device)
+    described = {name: model.describe() for name, model in models.items()}
+    say(f"Model: {described[OUTPUT]}. Device: {describe_device(device)}.")
+    results = {
+        benchmark: Results.of(
+            [trial for scene in tqdm(scenes, benchmark, unit="scene") for trial in evaluation.trials(benchmark, scene)]
+        )
+        for benchmark in dict.fromkeys(options.benchmark)
+    }
+    if out is not None:
+        header = {"format_version": FORMAT_VERSION, "options": options, "models": described, "versions": versions()}
+        write_bytes(out, to_json(header | {"benchmarks": results}, indent=1))
+        write_bytes(
+            out.with_suffix(".html"), render_page(described, results, evaluation.exhibits).encode(errors="replace")
+        )
+        say(f"Wrote {out} and {out.with_suffix('.html')}.")
+    return "\n".join(result.text(benchmark, list(variants)[1:]) for benchmark, result in results.items())
+
+
+def _variant(options: EvalOptions, text: str) -> ModelOptions:
+    with blaming(f"--compare {text}"):
+        words = [word.partition("=") for word in shlex.split(text)]
+        if not (words and all(equals for _, equals, _ in words)):
+            raise ValueError("expected options as NAME=VALUE, such as calendar=hold")
+        changes = {name.replace("-", "_"): value for name, _, value in words}
+        if {"seed", "device"} & set(changes):
+            raise ValueError("paired methods share their seeds and their device")
+        return ModelOptions.model_validate(options.model_dump(include=set(ModelOptions.model_fields)) | changes)

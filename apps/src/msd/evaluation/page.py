@@ -1,0 +1,54 @@
+"""An evaluation as one HTML page, with its pictures and videos inside it."""
+
+import base64
+import io
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader
+from PIL import Image
+
+from msd.evaluation.results import Results
+from msd.footage import Video
+from msd.pictures import Picture, grid, panel, spread, to_picture
+from msd_train.scores import Frames
+
+PANELS_ACROSS = 3
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """Of one scene's first seed, in base 64."""
+
+    scene: str
+    strip: str
+    video: str | None
+
+
+def panels_of(name: str, frames: Frames, labels: Sequence[object] | None = None) -> list[Picture]:
+    labels = labels or [f"+{index + 1}" for index in range(len(frames))]
+    return [panel(to_picture(frame), f"{name} {label}") for frame, label in zip(frames, labels, strict=True)]
+
+
+def exhibit(scene: str, rows: Mapping[str, list[Picture]], fps: int | None) -> Exhibit:
+    """A row for each method, and with `fps` a video of all side by side."""
+    picture, video = io.BytesIO(), None
+    strip = grid([[row[index] for index in spread(len(row))] for row in rows.values()])
+    Image.fromarray(strip).save(picture, "JPEG", quality=88)
+    if fps is not None:
+        with tempfile.TemporaryDirectory() as folder:
+            with Video(path := Path(folder, "all.mp4"), fps) as writer:
+                for panels in zip(*rows.values(), strict=True):
+                    cells = [*panels, *[0 * panels[0]] * (-len(panels) % PANELS_ACROSS)]
+                    writer.add(grid([cells[at : at + PANELS_ACROSS] for at in range(0, len(cells), PANELS_ACROSS)]))
+            video = base64.b64encode(path.read_bytes()).decode()
+    return Exhibit(scene, base64.b64encode(picture.getvalue()).decode(), video)
+
+
+def render_page(
+    models: Mapping[str, str], results: Mapping[str, Results], exhibits: Mapping[str, Sequence[Exhibit]]
+) -> str:
+    template = Environment(loader=PackageLoader("msd.evaluation", "."), autoescape=True).get_template("page.html")
+    return template.render(models=models, results=results, exhibits=exhibits)
