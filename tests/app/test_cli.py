@@ -66,13 +66,6 @@ def test_a_trained_codec_is_a_checkpoint_to_train_on(tmp_path):
     assert load_model(tmp_path / "model").training["codec"]["steps"] == 1
 
 
-def test_eval_writes_each_scenes_scores(tiny_checkpoint, tmp_path):
-    main(["eval", "--model", str(tiny_checkpoint), "--scenes", "2", "--steps", "1", "--out", str(tmp_path / "e.json")])
-    result = json.loads((tmp_path / "e.json").read_text())
-    mean, *scenes = (each["true_visibility"]["methods"]["output"] for each in (result["means"], *result["scenes"]))
-    assert mean["seen_psnr"] == pytest.approx(sum(scene["seen_psnr"] for scene in scenes) / 2)
-
-
 def test_preview_shows_the_warp_that_sample_uses(capture, tiny_checkpoint, tmp_path):
     shot = [str(capture), "--path", "capture", "--from", "4", "--save-frames", *SMALL]
     main(["preview", *shot, "--out", str(tmp_path / "preview")])

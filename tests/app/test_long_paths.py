@@ -9,8 +9,8 @@ from PIL import Image
 import msd
 from msd import filming
 from msd.cli import main
-from msd.pair_scores import Still, match_errors, turned_psnr
-from msd.revisits import plan_tour
+from msd.evaluation.pair_scores import Still, match_errors, turned_psnr
+from msd.evaluation.revisits import plan_tour
 from msd_geometry import InputError
 from msd_geometry.captures import open_capture
 from oracles import cameras, pose, room, sweep, write_capture
@@ -138,23 +138,11 @@ def test_a_tour_returns_late_and_to_cameras_that_it_never_had(capture, benchmark
 
 
 def test_the_shipped_model_remembers_what_it_imagined(tmp_path):
-    main(
-        [
-            "eval",
-            "--benchmark",
-            "moving_back",
-            "--scenes",
-            "1",
-            "--away",
-            "128",
-            "--steps",
-            "6",
-            "--out",
-            str(tmp_path / "e.json"),
-        ]
+    options = "--benchmark moving_back --scenes 1 --away 128 --steps 4 --compare write_back=off"
+    main(["eval", *options.split(), "--out", str(tmp_path)])
+    (trial,) = json.loads((tmp_path / "eval.json").read_text())["benchmarks"]["moving_back"]["trials"]
+    remembered, forgotten, frozen = (trial["figures"][name] for name in ("output", "write_back=off", "frozen"))
+    assert (
+        remembered["turned_imagined_psnr"] > max(forgotten["turned_imagined_psnr"], frozen["turned_imagined_psnr"]) + 5
     )
-    means = json.loads((tmp_path / "e.json").read_text())["means"]["procedural"]
-    remembered, forgotten = means["write_back"], means["forgetting"]
-    assert remembered["turned_imagined_psnr"] > forgotten["turned_imagined_psnr"] + 5
     assert remembered["last_pass_psnr"] > remembered["first_pass_psnr"] - 0.5
-    assert (tmp_path / "e.png").exists()

@@ -1,13 +1,16 @@
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import pytest
 import torch
 
-from msd_model import CodecConfig, DiTConfig, KeyframeCodec, SamplerSettings, load_codec, load_model
+from msd.evaluation.cases import procedural_keyframes
+from msd.evaluation.intervals import mean_of
+from msd.models import ChosenModel
+from msd_model import CodecConfig, DiT, DiTConfig, KeyframeCodec, SamplerSettings, load_codec, load_model
 from msd_train import EXPERIMENTS, Budget, ClipSettings, new_model, train_codec, train_model
 from msd_train.clips import film_clip, scene_seed
-from msd_train.held_out import average, mean_of, score_held_out
 from msd_train.loop import optimise
 from msd_train.objective import Objective, draw_calendar, draw_example, encode_clip
 from oracles import psnr
@@ -81,9 +84,16 @@ def test_a_non_finite_loss_stops_the_run_before_it_is_saved():
 
 
 def test_the_shipped_model_beats_its_zeroed_network_on_held_out_scenes():
-    scenes = score_held_out(load_model(), 16, SamplerSettings(steps=8), ClipSettings(frames=33))
-    scores = average([scene.pictures["true_visibility"] for scene in scenes]).methods
-    assert scores["output"].seen_psnr > scores["zeroed_dit"].seen_psnr
-    assert scores["output"].hole_error < scores["zeroed_dit"].hole_error
-    depth = {name: mean_of([scene.depth_errors[name] for scene in scenes]) for name in scenes[0].depth_errors}
-    assert depth["written_back"] < min(depth["smooth_extension"], depth["constant_shell"])
+    shipped, cpu = load_model(), torch.device("cpu")
+    shipped = replace(shipped, defaults=shipped.defaults.model_copy(update={"frames": 33}))
+    # A new transformer outputs zero whatever its size, which leaves the memory plus noise.
+    zeroed = replace(shipped, dit=DiT(TINY))
+    models, scores = [ChosenModel("", each, SamplerSettings(steps=8)) for each in (shipped, zeroed)], [[], []]
+    for index in range(12):
+        case = procedural_keyframes(index, models[0], None, cpu)
+        for model, figures in zip(models, scores, strict=True):
+            frames, depths = case.film(model.sampling(seed=index))
+            figures.append(case.examiner.score(frames, camera_error=False) | depths)
+    ours, theirs = ({name: mean_of(each[name] for each in figures) for name in figures[0]} for figures in scores)
+    assert ours["seen_psnr"] > theirs["seen_psnr"] and ours["hole_error"] < theirs["hole_error"]
+    assert ours["depth_error"] < min(ours["depth_error_of_extension"], ours["depth_error_of_shell"])

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from msd.inbetween import keep_imagined, restore_detail, warp_keyframes
+from msd.inbetween import blend_rims, keep_imagined, restore_detail, warp_keyframes
 from msd.models import ChosenModel
 from msd.pictures import to_bytes
 from msd.runtime import Stopwatch
@@ -61,6 +61,7 @@ class Imagined:
     """What the model made of one window."""
 
     frames: Float[Tensor, "encoded 3 height width"]
+    """Every frame; or, beside keyframes, what the model changed in their warp."""
     keyframes: Views | None
     """With their depth, where the frames between them have to be warped from them."""
     world: World
@@ -162,8 +163,13 @@ class Take:
             else:
                 keyframes = replace(keyframes, depth=world.unit / sampled.inverse_depth)
             ahead = self.shot.cameras.centres[frames.start :][: PATH_PLACES * STRIDE : STRIDE]
-            grown = write_back(world, keyframes[range(first_new, len(cameras))], known[first_new:], ahead)
-        return Imagined(sampled.colour, None if every_frame else keyframes, grown, uncertainty)
+            grown = write_back(
+                world, keyframes[range(first_new, len(cameras))], known[first_new:], ahead, not every_frame
+            )
+        if every_frame:
+            return Imagined(sampled.colour, None, grown, uncertainty)
+        changes = (sampled.colour - conditioning.guide[:, :3]) * conditioning.guide[:, 4:5]
+        return Imagined(changes, keyframes, grown, uncertainty)
 
     def _film(self, span: range, start: int, imagined: Imagined | None) -> Footage:
         """`span` lies between two keyframes of the window that begins at `start`."""
@@ -192,8 +198,13 @@ class Take:
         with self.stopwatch("in-betweens"):
             after_share = (torch.tensor(span, device=knownness.device) - start) / STRIDE - before
             pair, shares = imagined.keyframes[[before, before + 1]], torch.stack([1 - after_share, after_share], 1)
-            frames = restore_detail(warp_keyframes(pair, shares, cameras, layered), found, knownness, zoom)
-            return replace(footage, output=keep_imagined(frames, layered))
+            frames = restore_detail(
+                warp_keyframes(pair, imagined.frames[before : before + 2], shares, cameras, found),
+                found,
+                knownness,
+                zoom,
+            )
+            return replace(footage, output=blend_rims(keep_imagined(frames, layered), layered))
 
 
 def _trust(conditioning: Conditioning, correction: Correction | None, first_new: int) -> Trust:

@@ -6,7 +6,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from msd_geometry import Cameras, Views, Warp, build_memory, splat
-from msd_geometry.images import blur_images, fill_holes, sample_images
+from msd_geometry.images import blur_images, fill_holes, resize_images, sample_images
 from msd_schedule import CalendarSettings
 
 Frames = Float[Tensor, "frames 3 height width"]
@@ -15,33 +15,49 @@ DEPTH_AGREEMENT = 0.15
 """The relative difference in depth at which a keyframe probably shows another surface."""
 DETAIL_SCALE = 1.0
 """In keyframe pixels. The model decides what is coarser than this, and the warp what is finer."""
+BELIEF = 0.35
+"""The share of the model's changes to seen pixels that is kept."""
+RIM = 0.05
+"""As a share of the frame's short side. The reach of a pixel's surroundings."""
+RIM_PULL, RIM_FADE = 3.0, 1.3
+"""Times the observed share of a pixel's surroundings: how far its colour is pulled, and its texture faded."""
 OVERRULED = 0.2
 """Where the model's colour differs from the warp's by this much, half of the warp's detail is taken for a fault."""
 
 
-def warp_keyframes(keyframes: Views, shares: Float[Tensor, "frames keyframes"], cameras: Cameras, warp: Warp) -> Frames:
-    """Each frame as its keyframes show it, weighted by `shares` wherever more than one does."""
+def warp_keyframes(
+    keyframes: Views, changes: Frames, shares: Float[Tensor, "frames keyframes"], cameras: Cameras, warp: Warp
+) -> Frames:
+    """Each frame from its keyframes, weighted by `shares` wherever more than one shows a place.
+
+    Holes take the keyframes' colour. Seen pixels take only the `changes` that the model made to the keyframes' warp,
+    since after a fast move their own warp shows them better than any keyframe does.
+    """
     memory = build_memory(keyframes)
     carried = splat(memory, cameras.resized(keyframes.cameras.size))
     inverse_depth = fill_holes(carried.inverse_depth[:, None], carried.coverage[:, None], empty=1) / memory.scene_depth
     points = cameras.unproject(1 / F.interpolate(inverse_depth, cameras.size, mode="bilinear")[:, 0])
-    sources = torch.cat([keyframes.images, 1 / keyframes.depth[:, None]], 1)
+    sources = torch.cat([keyframes.images, changes, 1 / keyframes.depth[:, None]], 1)
     height, width = keyframes.cameras.size
 
     frames = []
     for index, share in enumerate(shares):
         projected = keyframes.cameras.project(points[index : index + 1])
         x, y, depth = projected.split(1, 1)
-        colour, seen_inverse_depth = sample_images(sources, projected[:, :2], "bicubic").split([3, 1], 1)
+        colour, seen_inverse_depth = sample_images(sources, projected[:, :2], "bicubic").split([6, 1], 1)
         margin = torch.minimum(torch.minimum(x, width - x), torch.minimum(y, height - y)) * (depth > 0)
         agreement = 1 / (1 + ((seen_inverse_depth * depth - 1) / DEPTH_AGREEMENT).square()).clamp(max=20)
         # The weight fades towards a keyframe's border, or the border would show as a seam.
         weight = share[:, None, None, None] * agreement * (margin / (0.1 * height)).clamp(0, 1)
         total = weight.sum(0, keepdim=True)
-        blend = (weight * colour).sum(0, keepdim=True) / total.clamp(min=1e-20)
+        blend, change = (weight * colour).sum(0, keepdim=True).split(3, 1)
+        own = warp[index : index + 1]
+        seen = own.coverage[:, None]
+        softened = resize_images(resize_images(fill_holes(own.colour, seen), (height, width)), cameras.size)
+        mended = softened + BELIEF * change
         # A fast camera can show a corner that no keyframe does.
-        known = (total > 0) | (warp.coverage[index] > 0)
-        frames.append(fill_holes(torch.where(total > 0, blend, warp.colour[index]), known.float()))
+        painted = fill_holes(torch.where(total > 0, blend / total.clamp(min=1e-20), mended), seen.maximum(total.sign()))
+        frames.append(painted + fill_holes((mended - painted) * seen, seen, empty=0))
     return torch.cat(frames)
 
 
@@ -63,3 +79,20 @@ def keep_imagined(frames: Frames, warp: Warp) -> Frames:
         return frames
     change = (warp.colour - frames) * warp.imagined[:, None]
     return (frames + fill_holes(change, warp.coverage[:, None], empty=0)).clamp(0, 1)
+
+
+def blend_rims(frames: Frames, warp: Warp) -> Frames:
+    """A small hole may show a surface that was imagined far behind it, which would look like a stain."""
+    observed, size = (warp.coverage - warp.imagined)[:, None], frames.shape[2:]
+    if observed.all():
+        return frames
+    planes = F.avg_pool2d(torch.cat([frames * observed, observed, frames * (1 - observed)], 1), 4, ceil_mode=True)
+    around, share, own = planes.split([3, 1, 3], 1)
+    sigma = RIM * min(size) / 4
+    nearby = blur_images(share, sigma)
+    target = fill_holes(around / share.clamp(min=1e-6), share)
+    own, rest = blur_images(torch.cat([own, 1 - share], 1), sigma / 3).split([3, 1], 1)
+    shift = (target - own / rest.clamp(min=1e-3)) * (RIM_PULL * nearby).clamp(max=1) * (rest > 1e-3)
+    shift, nearby = F.interpolate(torch.cat([shift, nearby], 1), size, mode="bilinear").split([3, 1], 1)
+    blended = torch.lerp(frames + shift, fill_holes(frames, observed), (RIM_FADE * nearby).clamp(max=1))
+    return torch.lerp(blended, frames, observed).clamp(0, 1)

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from msd_geometry.cameras import Cameras
 from msd_geometry.free_space import FreeSpace, retreat
 from msd_geometry.images import blur_images, fill_holes, resize_images
 from msd_geometry.splat import Warp, overlay, splat
@@ -19,18 +20,24 @@ OVERSAMPLING = 2
 FINE_ENOUGH = 360 * 640
 """A frame of this many pixels is not oversampled."""
 DEPTH_BLUR, SEAM_BLUR = 2.0, 3.0
-COLOUR_PULL = 0.5
+COLOUR_PULL = 0.7
+COARSE, HOLD_BLUR = (24, 24), 2.5
+"""The grid on which overall colours are compared, and how many of its cells they are blurred over."""
+SLOPE_SPREAD = 0.15
 INHERITED = 0.6
 """The share of a coarse surface's colour that its finer points keep. All of it would average out to fog."""
 FURTHEST = 1e-3
 """In inverse scene depths."""
 
 
-def write_back(world: World, frames: Views, known: Warp, path: Float[Tensor, "places 3"]) -> World:
+def write_back(
+    world: World, frames: Views, known: Warp, path: Float[Tensor, "places 3"], recolour: bool = True
+) -> World:
     """Add what `frames` show and the world lacks. `known` is the world from their cameras, and `path` is kept clear.
 
     A model's frames disagree a little, so each place is taken from one only. The frame with most to add goes first,
-    which makes a few whole patches where filming order would make many slivers.
+    which makes a few whole patches where filming order would make many slivers. Frames that are shown as they are
+    must not be `recolour`ed, or the world would differ from the video.
     """
     patches: list[Views] = []
     unused = torch.ones(len(frames.cameras), device=frames.depth.device)
@@ -44,7 +51,7 @@ def write_back(world: World, frames: Views, known: Warp, path: Float[Tensor, "pl
         # What this window's other cameras will show must not be hidden either.
         shown = FreeSpace.seen_by(frames.cameras, known.depth(world.unit))
         free = world.free_around(frames.cameras[[frame]]) + shown
-        patch = _patch(frames[[frame]], known[frame : frame + 1], wanted[frame], free, path, world)
+        patch = _patch(frames[[frame]], known[frame : frame + 1], wanted[frame], free, path, world, recolour)
         if patch is not None:
             patches.append(patch)
             known = overlay(known, splat(world.lift(patch), frames.cameras), refining=True)
@@ -60,7 +67,9 @@ def join_depth(imagined: Float[Tensor, "frames height width"], known: Warp) -> F
     return (joined / (1 - joined))[:, 0]
 
 
-def _patch(frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Tensor, world: World) -> Views | None:
+def _patch(
+    frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Tensor, world: World, recolour: bool
+) -> Views | None:
     (height, width), unit = frame.cameras.size, world.unit
     factor = OVERSAMPLING if height * width < FINE_ENOUGH else 1
     camera = frame.cameras.resized((factor * height, factor * width))
@@ -69,7 +78,8 @@ def _patch(frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Ten
     differs = (known.colour - frame.images) * torch.where(known.too_coarse, INHERITED, known.imagined)[:, None]
     seam, nearby = blur_images(torch.cat([differs, coverage], 1), SEAM_BLUR).split([3, 1], 1)
     colour = (frame.images + fill_holes(seam / nearby.clamp(min=1e-3), coverage, empty=0)).clamp(0, 1)
-    colour = _held_to_scene(colour, coverage, world.seen.images[..., ::8, ::8].float().mean((0, 2, 3), keepdim=True))
+    if recolour:
+        colour = _held_to_scene(colour, coverage, _usual_colours(world.seen, frame.cameras))
     depth = unit / F.interpolate(join_depth(unit / frame.depth, known)[None], camera.size, mode="bilinear")[0]
     # An overlap with what is there leaves no crack when the camera moves.
     new = F.interpolate(F.max_pool2d(wanted[None, None].float(), 5, 1, 2), camera.size)[0] > 0
@@ -83,10 +93,25 @@ def _patch(frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Ten
     return Views(camera, resize_images(colour, camera.size), depth, IMAGINED_CONFIDENCE * kept).halved()
 
 
-def _held_to_scene(colour: Tensor, coverage: Tensor, scene: Tensor) -> Tensor:
-    """Away from what is known, pull the mean colour towards the scene's, or it would wander from patch to patch."""
-    nearby = blur_images(F.avg_pool2d(coverage, 8), 3)
-    freedom = F.interpolate((1 - 2.5 * nearby).clamp(min=0), colour.shape[2:], mode="bilinear") * (1 - coverage)
-    own = (colour * freedom).mean((2, 3), keepdim=True) / freedom.mean().clamp(min=1e-6)
-    gain = ((scene + 0.05) / (own + 0.05)).clamp(0.5, 2) ** (COLOUR_PULL * freedom)
-    return (colour * gain).clamp(0, 1)
+def _usual_colours(seen: Views, cameras: Cameras) -> Float[Tensor, "views 3 height width"]:
+    """For each pixel, the mean colour that was observed at its angle above the horizon: ground below, sky above."""
+    device, down = seen.depth.device, F.normalize(seen.cameras.world_from_camera[:, :3, 1].mean(0), dim=0)
+
+    def slopes(each: Cameras) -> Tensor:
+        return torch.einsum("vchw,c->vhw", F.normalize(each.resized(COARSE).rays(device), dim=1), down.to(seen.depth))
+
+    levels = torch.linspace(-1, 1, 41, device=device)
+    colours = F.adaptive_avg_pool2d(seen.images[..., ::4, ::4].float(), COARSE).movedim(1, -1).flatten(0, 2)
+    table = (-((levels[:, None] - slopes(seen.cameras).flatten()) / SLOPE_SPREAD).square()).softmax(1) @ colours
+    usual = table[torch.bucketize(slopes(cameras), levels).clamp(max=len(levels) - 1)].movedim(-1, 1)
+    return F.interpolate(usual, cameras.size, mode="bilinear")
+
+
+def _held_to_scene(colour: Tensor, coverage: Tensor, usual: Tensor) -> Tensor:
+    """Away from what is known, pull the overall colour to the usual one, or it would wander from patch to patch."""
+    hole = 1 - coverage
+    small = F.interpolate(torch.cat([colour * hole, usual * hole, coverage], 1), COARSE, mode="area")
+    own, wanted, nearby = blur_images(small, HOLD_BLUR).split([3, 3, 1], 1)
+    dark = 0.05 * (1 - nearby) + 1e-6
+    gain = ((wanted + dark) / (own + dark)).clamp(1 / 3, 3) ** (COLOUR_PULL * (1 - 2 * nearby).clamp(min=0))
+    return (colour * F.interpolate(gain, colour.shape[2:], mode="bilinear") ** hole).clamp(0, 1)

@@ -1,0 +1,153 @@
+import base64
+import io
+import json
+import re
+import shutil
+
+import av
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from msd.cli import main
+from msd.evaluation.clip_scores import Examiner
+from msd.evaluation.intervals import Trial, paired
+from msd_geometry import InputError
+from msd_geometry.images import blur_images
+from msd_train.perceptual import Perception
+from oracles import cameras, pose, room, walk
+
+SIZE, FRAMES = (192, 256), 9
+
+
+@pytest.fixture(scope="module")
+def exam():
+    """The left half counts as seen. The honest answer is the truth with a little sensor noise."""
+    views, seen = room(cameras(walk(FRAMES), SIZE)), (torch.arange(SIZE[1]) < 128).expand(FRAMES, SIZE[0], -1)
+    examiner = Examiner(views.images, seen, views.cameras, 4)
+    return examiner, examiner.score(views.images + 0.002 * torch.randn_like(views.images))
+
+
+def in_holes(examiner, frames):
+    return torch.where(examiner.seen[:, None], examiner.truth, frames)
+
+
+def test_an_honest_video_scores_as_the_truth_would(exam):
+    _, honest = exam
+    assert honest["seen_psnr"] == pytest.approx(54, abs=0.2) and honest["seen_ssim"] > 0.99
+    assert all(0.95 < honest[name] < 1.3 for name in ("seen_sharpness", "unseen_energy", "flicker"))
+    assert max(honest["camera_seen_px"], honest["camera_unseen_px"]) < 0.2 and honest["camera_unseen_matches"] > 50
+
+
+def test_gray_is_caught(exam):
+    examiner, honest = exam
+    cheat = examiner.score(in_holes(examiner, 0.5))
+    assert cheat["unseen_energy"] == 0 and cheat["gray_share"] == 1 and honest["gray_share"] < 0.1
+    assert cheat["camera_unseen_matches"] < 0.1 * honest["camera_unseen_matches"]
+
+
+def test_blur_is_caught(exam):
+    cheat = exam[0].score(blur_images(exam[0].truth, 3))
+    assert max(cheat["seen_sharpness"], cheat["unseen_energy"]) < 0.7 and cheat["seen_ssim"] < 0.85
+
+
+def test_noise_that_restores_the_energy_of_blur_is_caught(exam):
+    examiner, honest = exam
+    blurred = blur_images(examiner.truth, 6)
+    cheat = examiner.score(in_holes(examiner, blurred + 0.045 * torch.randn_like(blurred)))
+    assert 0.7 < cheat["unseen_energy"] < 1.5
+    assert (
+        cheat["flicker"] > 1.5 * honest["flicker"]
+        and cheat["camera_unseen_matches"] < honest["camera_unseen_matches"] / 2
+    )
+
+
+def test_a_frozen_video_is_caught(exam):
+    cheat = exam[0].score(exam[0].truth[:1].expand_as(exam[0].truth))
+    assert cheat["seen_psnr"] < 22 and min(cheat["camera_seen_px"], cheat["camera_unseen_px"]) > 1
+
+
+def test_a_camera_that_drifts_only_where_nothing_was_seen_is_caught(exam):
+    examiner, honest = exam
+    drifted = room(cameras([each @ pose(y=0.03 * frame) for frame, each in enumerate(walk(FRAMES))], SIZE))
+    cheat = examiner.score(in_holes(examiner, drifted.images))
+    assert cheat["camera_unseen_px"] > 2 and cheat["camera_seen_px"] < 0.3
+    assert cheat["seen_psnr"] >= honest["seen_psnr"] and 0.9 < cheat["unseen_energy"] < 1.1
+
+
+def test_perceptual_distance_prefers_a_shifted_picture_to_gray_blur_and_noise():
+    try:
+        perception = Perception("facebook/dinov2-small", torch.device("cpu"))
+    except InputError as error:
+        pytest.skip(str(error))
+    truth, shifted = room(cameras([pose(), pose(x=0.05)], SIZE)).images.split(1)
+    features = perception.features(truth)
+    cheats = 0 * truth + 0.5, blur_images(truth, 5), (truth + 0.2 * torch.randn_like(truth)).clamp(0, 1)
+    assert perception.distance(truth, features) < 1e-4
+    assert all(perception.distance(cheat, features) > 1.5 * perception.distance(shifted, features) for cheat in cheats)
+
+
+def trials_of(first, second):
+    return [
+        Trial(
+            scene=f"{scene}",
+            group="",
+            seed=seed,
+            figures={"a": {"x": first[scene, seed]}, "b": {"x": second[scene, seed]}},
+        )
+        for scene, seed in np.ndindex(first.shape)
+    ]
+
+
+def test_an_interval_is_the_paired_t_tests_over_scenes_and_more_seeds_do_not_count_as_scenes():
+    random = np.random.default_rng(0)
+    first, second = 10 * random.normal(size=(7, 1)) + random.normal(size=(2, 7, 3))
+    found = paired(trials_of(first, second), "a", "b", "x")
+    assert (found.low, found.high) == pytest.approx(
+        stats.ttest_rel(first.mean(1), second.mean(1)).confidence_interval()
+    )
+    repeated = paired(trials_of(first.repeat(9, 1), second.repeat(9, 1)), "a", "b", "x")
+    assert repeated.high == pytest.approx(found.high) and repeated.scenes == 7
+
+
+def test_eval_writes_every_trial_paired_differences_and_one_page(tiny_checkpoint, capture, tmp_path, capsys):
+    hostile = shutil.copytree(capture, tmp_path / "<script>")
+    options = "--benchmark video keyframes --scenes 1 --seeds 2 --steps 2 --size 48x64 --perceptual none"
+    compare = ["--compare", "calendar=uniform", "steps=2"]
+    main(
+        [
+            "eval",
+            "--model",
+            str(tiny_checkpoint),
+            "--captures",
+            str(hostile),
+            *options.split(),
+            *compare,
+            "--out",
+            str(tmp_path / "e.json"),
+        ]
+    )
+    assert "variant 1, calendar=uniform, minus the output" in capsys.readouterr().out
+    for result in json.loads((tmp_path / "e.json").read_text())["benchmarks"].values():
+        trials = [trial["figures"] for trial in result["trials"] if trial["group"] == "captures"]
+        assert list(trials[0]) == ["output", "calendar=uniform", "steps=2", "warp", "filled_warp", "frozen"]
+        differences = result["groups"]["captures"]["differences"]
+        expected = np.mean([each["calendar=uniform"]["seen_psnr"] - each["output"]["seen_psnr"] for each in trials])
+        assert differences["calendar=uniform"]["seen_psnr"]["mean"] == pytest.approx(expected) and expected != 0
+        assert differences["steps=2"]["seen_psnr"] == {"mean": 0, "low": 0, "high": 0, "scenes": 1}
+        assert trials[0]["output"] != trials[1]["output"] and trials[0]["warp"]["seen_psnr"] > 25
+    page = (tmp_path / "e.html").read_text()
+    videos = re.findall(r"video/mp4;base64,([^\"]+)", page)
+    assert "<script>" not in page and "&lt;script&gt;" in page and page.count("<img") == len(videos) == 4
+    with av.open(io.BytesIO(base64.b64decode(videos[0]))) as video:
+        assert sum(1 for _ in video.decode(video=0)) == 63
+
+
+@pytest.mark.parametrize(
+    ("variant", "message"), [("hold", "NAME=VALUE"), ("calender=hold", "calender"), ("seed=3", "share")]
+)
+def test_a_bad_variant_is_refused_before_any_work(variant, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["eval", "--compare", variant])
+    assert message in capsys.readouterr().err
