@@ -4,24 +4,56 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Real, Shaped
 from torch import Tensor
+
+from msd_schedule.clock import check_timing, precise, progress, shares, to_clock, to_sigma
 
 CalendarName = Literal["uniform", "hold", "sync", "continuous"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Calendar:
-    """A table σ[step, token] with one more row than there are steps. No token rises, and all end at 0."""
+    """A table σ[step, *tokens] with one more row than there are steps. No token rises, and all end at 0."""
 
     sigma: Float[Tensor, "levels *tokens"]
 
     def __post_init__(self) -> None:
         if not self.sigma.is_floating_point() or self.sigma.ndim == 0 or len(self.sigma) < 2:
             raise TypeError("a calendar is a floating-point tensor [steps + 1, *tokens] with at least one step")
-        falls = (self.sigma[1:] <= self.sigma[:-1]).all()
-        if not (falls and (self.start <= 1).all() and (self.sigma[-1] == 0).all()):
-            raise ValueError("every token's σ must start at 1 or less, never rise, and end at 0")
+        if torch.compiler.is_compiling():
+            return
+        rules = {
+            "is not finite": self.sigma.isfinite(),
+            "starts above 1": self.sigma[:1] <= 1,
+            "rises": self.sigma <= torch.cat([self.sigma[:1], self.sigma[:-1]]),
+        }
+        ending = torch.cat([torch.ones_like(self.sigma[:-1], dtype=torch.bool), self.sigma[-1:] == 0])
+        for fault, kept in (rules | {"does not end at 0": ending}).items():
+            if not kept.all():
+                row, *token = (~kept).nonzero()[0].tolist()
+                raise ValueError(
+                    f"every token's σ must start at 1 or less, never rise, and end at 0, but token {tuple(token)} "
+                    f"{fault} in row {row}. For another scale or direction of time, use Calendar.from_times"
+                )
+
+    @classmethod
+    def from_times(cls, times: Real[Tensor, "levels *tokens"], *, noise: float, data: float) -> "Calendar":
+        """A table in your model's time, which is `noise` at pure noise, `data` at data, and linear in σ between."""
+        if noise == data:
+            raise ValueError("the times of noise and of data must differ")
+        return cls((precise(times) - data) / (noise - data))
+
+    def times(self, *, noise: float, data: float) -> Float[Tensor, "levels *tokens"]:
+        """The reverse of `from_times`."""
+        return data + (noise - data) * self.sigma
+
+    def capped(self, highest: float) -> "Calendar":
+        """Scaled to start no higher than this. A model that predicts noise says nothing at σ = 1."""
+        return Calendar(self.sigma * highest)
+
+    def to(self, device: torch.device | str) -> "Calendar":
+        return Calendar(self.sigma.to(device))
 
     @property
     def start(self) -> Float[Tensor, "*tokens"]:
@@ -37,6 +69,7 @@ class Calendar:
 class CalendarSettings:
     steps: int = 24
     shift: float = 3.0
+    """Above 1, more of the steps are spent at high noise."""
     trusted_start: float = 0.85
     """τ of trusted tokens under `hold` and `sync`."""
     trust_threshold: float = 0.5
@@ -45,38 +78,37 @@ class CalendarSettings:
     continuous_levels: int = 64
 
     def __post_init__(self) -> None:
-        if self.steps < 1 or self.shift <= 0 or self.continuous_levels < 2:
-            raise ValueError("a calendar needs steps >= 1, shift > 0 and continuous_levels >= 2")
+        check_timing(self.steps, self.shift)
+        if not (0 <= self.trusted_start <= 1 and 0 <= self.continuous_span <= 1 and self.continuous_levels >= 2):
+            raise ValueError("trusted_start and continuous_span lie in [0, 1], and continuous_levels is at least 2")
 
 
 def make_calendar(
     name: CalendarName,
-    knownness: Float[Tensor, "*tokens"],
-    trust: Float[Tensor, "*tokens"],
+    knownness: Shaped[Tensor, "*tokens"],
+    trust: Shaped[Tensor, "*tokens"] | None = None,
     settings: CalendarSettings | None = None,
 ) -> Calendar:
-    """Build a named calendar. `hold` and `sync` read `trust`; `continuous` reads `knownness`. Both are 1 where known.
+    """Build a named calendar. `knownness` is 1 where the anchor is right, and 0 where the model must invent.
 
-    On the clock u = σ / (shift - (shift - 1)·σ), at progress s, `hold` is at min(u(τ), 1 - s) and the others are at
-    max(0, u(τ) - s).
+    `hold` and `sync` threshold `trust`, which is by default the knownness. On the clock, at progress s, `hold` is at
+    min(u(τ), 1 - s) and the others are at max(0, u(τ) - s).
     """
-    settings = settings or CalendarSettings()
-    shift = settings.shift
-    start = _start_level(name, knownness.float(), trust.float(), settings)
-    start_clock = start / (start + shift * (1 - start))
-    progress = torch.arange(settings.steps + 1, device=start.device) / settings.steps
-    progress = progress.reshape(-1, *[1] * start.ndim)
-    clock = torch.minimum(start_clock, 1 - progress) if name == "hold" else (start_clock - progress).clamp(min=0)
-    sigma = shift * clock / (1 + (shift - 1) * clock)
+    settings, knownness = settings or CalendarSettings(), shares("knownness", knownness)
+    if trust is not None and trust.shape != knownness.shape:
+        raise ValueError(f"trust is {tuple(trust.shape)}, and knownness {tuple(knownness.shape)}")
+    start = _start_level(name, knownness, knownness if trust is None else shares("trust", trust), settings)
+    start_clock, elapsed = to_clock(start, settings.shift), progress(settings.steps, start)
+    clock = torch.minimum(start_clock, 1 - elapsed) if name == "hold" else (start_clock - elapsed).clamp(min=0)
     # The round trip through the clock is inexact, and a waiting token must sit at exactly τ.
-    return Calendar(torch.where(clock == start_clock, start, torch.minimum(sigma, start)))
+    return Calendar(torch.where(clock == start_clock, start, torch.minimum(to_sigma(clock, settings.shift), start)))
 
 
 def _start_level(name: CalendarName, knownness: Tensor, trust: Tensor, settings: CalendarSettings) -> Tensor:
     if name == "uniform":
         return torch.ones_like(knownness)
     if name in ("hold", "sync"):
-        return torch.where(trust >= settings.trust_threshold, settings.trusted_start, 1.0)
+        return torch.ones_like(knownness).masked_fill(trust >= settings.trust_threshold, settings.trusted_start)
     if name == "continuous":
         intervals = settings.continuous_levels - 1
         return 1 - settings.continuous_span * (knownness * intervals).round() / intervals

@@ -1,12 +1,14 @@
-"""How the frames and pixels of a video map to latent cells and transformer tokens."""
+"""How frames, pixels and samples map to latent cells and transformer tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 from torch import Tensor
+
+from msd_schedule.clock import precise
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,33 @@ class TokenLayout:
         return self._pool(mask, self.token_pixels)
 
     def _pool(self, mask: Tensor, pixels: int) -> Tensor:
-        frames, height, width = mask.shape
-        if height % pixels or width % pixels:
-            raise ValueError(f"a {height}x{width} mask does not divide into squares of {pixels} pixels")
-        pooled = F.avg_pool2d(mask, pixels)
-        if self.kind == "keyframe":
-            return pooled
-        groups = len(self.latent_frames(frames)) - 1
-        return torch.cat([pooled[:1], pooled[1:].unflatten(0, (groups, self.frame_stride)).mean(1)])
+        if self.kind == "causal":
+            self.latent_frames(len(mask))  # refuses a ragged video, and says how to pad it
+        return pool_mask(mask, (self.frames_per_latent, pixels, pixels), causal=self.kind == "causal")
+
+
+def pool_mask(
+    mask: Shaped[Tensor, "*pixels"],
+    cell: Sequence[int],
+    *,
+    causal: bool = False,
+    reduce: Literal["mean", "any", "all"] = "mean",
+) -> Float[Tensor, "*tokens"]:
+    """One value for each `cell` of the last axes: (16, 16) for an image, (4, 16, 16) for Wan's video, (512,) for audio.
+
+    With `causal`, the first of those axes is time, and its first frame is a token by itself, as in most video
+    autoencoders. `any` takes each cell's largest value and `all` its smallest. The mask's polarity is kept.
+    """
+    reducers = {"mean": torch.mean, "any": torch.amax, "all": torch.amin}
+    if reduce not in reducers or not 0 < len(cell) <= mask.ndim or min(cell) < 1:
+        raise ValueError(f"cannot pool a mask of shape {tuple(mask.shape)} to cells of {tuple(cell)} by {reduce!r}")
+    pooled = precise(mask)
+    for axis in range(-1, -len(cell) - 1, -1):
+        alone = int(causal and axis == -len(cell))
+        first, rest = pooled.split([alone, pooled.shape[axis] - alone], axis)
+        if rest.shape[axis] % cell[axis]:
+            needed = f"one more than a multiple of {cell[axis]}" if alone else f"a multiple of {cell[axis]}"
+            raise ValueError(f"a mask of shape {tuple(mask.shape)} does not divide: axis {axis} must be {needed}")
+        cells = rest.unflatten(axis, (rest.shape[axis] // cell[axis], cell[axis]))
+        pooled = torch.cat([first, reducers[reduce](cells, axis)], axis)
+    return pooled

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from msd_schedule.calendars import Calendar
+from msd_schedule.sampling import over_channels
 
 TOLERANCE = 1e-4
 
@@ -37,26 +38,22 @@ class StepCallback:
         return tensors | {"latents": torch.where(waiting.to(latents.device), noised, latents)}
 
 
-def step_callback(calendar: Calendar, anchor: Tensor, noise: Tensor, channel_axis: int = 1) -> StepCallback:
+def step_callback(calendar: Calendar, anchor: Tensor, noise: Tensor, channel_axis: int | None = 1) -> StepCallback:
     """Until the pipeline's σ falls below a token's τ, that token is reset to the anchor, noised to the pipeline's σ.
 
     `anchor` and `noise` have the shape of the pipeline's latents, and the calendar's tokens have that shape without
     `channel_axis`. Give the pipeline the same noise as its `latents`.
     """
-    sigma = calendar.sigma.flatten(1) if calendar.sigma.ndim > 1 else calendar.sigma[:, None]
+    sigma = calendar.sigma.reshape(calendar.steps + 1, -1)
     leading = sigma.amax(1, keepdim=True)
     if ((sigma - torch.minimum(sigma[0], leading)).abs() > TOLERANCE).any():
         raise ValueError(
             "one scalar time cannot follow this calendar: some tokens move at a lower σ than others. It can only "
             "follow one in which every token waits at its start until the rest come down to it, such as `hold`"
         )
-    start = calendar.start.unsqueeze(channel_axis)
-    if anchor.shape != noise.shape or start.ndim != anchor.ndim or start.expand_as(anchor).shape != anchor.shape:
-        raise ValueError(
-            f"tokens {tuple(calendar.start.shape)}, anchor {tuple(anchor.shape)} and noise {tuple(noise.shape)} "
-            f"do not agree, with channels on axis {channel_axis}"
-        )
-    return StepCallback(start, anchor, noise.to(anchor))
+    if anchor.shape != noise.shape:
+        raise ValueError(f"the anchor is {tuple(anchor.shape)}, and the noise {tuple(noise.shape)}")
+    return StepCallback(over_channels(calendar.start, anchor, channel_axis), anchor, noise.to(anchor))
 
 
 def _next_mixture(scheduler: Any, step: int) -> tuple[float, float]:
