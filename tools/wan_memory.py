@@ -27,7 +27,7 @@ GIB = 2**30
 
 class Counter(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.alive, self.most = 0, 0
         self._known: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
@@ -51,7 +51,7 @@ def peak(module: nn.Module, work: Callable[[], object]) -> float:
     with Counter() as counter:
         counter.note(list(module.parameters()))
         work()
-    return counter.most / GIB
+    return float(counter.most / GIB)
 
 
 def forward(dit: DiT) -> Tensor:

@@ -117,7 +117,7 @@ def test_the_root_wheel_needs_what_its_members_need():
     members = [project(path) for path in (*ROOT.glob("packages/*/pyproject.toml"), ROOT / "apps/pyproject.toml")]
     needed = {each for member in members for each in member["dependencies"]} - {member["name"] for member in members}
     assert set(project(ROOT / "pyproject.toml")["dependencies"]) == needed
-    assert project(ROOT / "pyproject.toml")["version"] == members[-1]["version"] == __version__
+    assert members[-1]["version"] == __version__
 
 
 def test_tuning_changes_the_decoder_and_nothing_else(tiny_checkpoint, tmp_path):

@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -10,12 +11,23 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("packages/*/README.md"))]
 
 
-@pytest.mark.parametrize("page", ["packages/msd-schedule/README.md", "packages/msd-geometry/README.md"])
-def test_a_packages_example_runs(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "page", [ROOT / "apps/README.md", *ROOT.glob("packages/*/README.md")], ids=lambda page: page.parent.name
+)
+def test_every_example_of_a_package_runs(page, tmp_path, monkeypatch):
     write_capture(tmp_path / "my_capture", [pose()] * 6)
     monkeypatch.chdir(tmp_path)
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    exec(example, {})
+    examples = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    assert examples
+    for example in examples:
+        exec(example, {})
+
+
+def test_the_toy_example_keeps_what_is_known_under_every_calendar_but_uniform(tmp_path):
+    errors = runpy.run_path(str(ROOT / "packages/msd-schedule/examples/toy.py"))["main"](
+        tmp_path / "toy.svg", steps=700
+    )
+    assert errors.pop("uniform") > 2 * max(errors.values()) and (tmp_path / "toy.svg").read_text().count("<g ") == 7
 
 
 def test_the_keyframe_example_is_a_path(tmp_path):

@@ -13,7 +13,7 @@ from msd.models import open_model
 from msd.outputs import REPORT, TRANSFORMS, WORLD, check_destination, staged_folder
 from msd.report import Report
 from msd.resuming import PROGRESS, Tally, fingerprint, load_progress, save_progress
-from msd.runtime import Stopwatch, choose_device, describe_device, say
+from msd.runtime import Stopwatch, choose_device, describe_device, peak_gpu_memory, say
 from msd.settings import SampleOptions, ShotOptions
 from msd.shot import plan_shot
 from msd_geometry.captures import Capture, cameras_to_json
@@ -85,6 +85,7 @@ def _run(
             first_trusted_share=tally.first_trusted_share,
             probe_passes=tally.windows if model and model.self_corrects else 0,
             doubted_share=tally.doubted_frames / new if model and model.self_corrects else None,
+            peak_gpu_gib=peak_gpu_memory(device),
             seconds=stopwatch.seconds(),
             scores=Scorer(tally.scores).results() or None,
             msd_outputs=sorted({REPORT, *(entry.name for entry in folder.iterdir())}),

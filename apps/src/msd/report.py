@@ -44,6 +44,7 @@ class Report(Settings):
     doubted_share: float | None = None
     """Of the new frames' tokens, the share that it had imagined again."""
     seconds: dict[str, float]
+    peak_gpu_gib: float | None = None
     scores: dict[str, Comparison] | None
     """Of the new frames, on each mask of what was seen. None where the truth is unknown."""
     msd_outputs: list[str]

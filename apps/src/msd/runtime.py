@@ -45,6 +45,11 @@ def describe_device(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu, {torch.get_num_threads()} threads"
 
 
+def peak_gpu_memory(device: torch.device) -> float | None:
+    """Of tensors, in GiB."""
+    return torch.cuda.max_memory_allocated(device) / 2**30 if device.type == "cuda" else None
+
+
 def user_cache(kind: str) -> Path:
     """A folder, readable by this user alone, for what is slow to work out and safe to delete."""
     root = Path(os.environ.get("MSD_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "msd"))

@@ -12,7 +12,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from msd.pictures import save_picture, spread, strip
 from msd.run_folder import LOGS, STATE, VALIDATION, choose_folder, claimed
-from msd.runtime import choose_device, describe_device, hushed, say
+from msd.runtime import choose_device, describe_device, hushed, peak_gpu_memory, say
 from msd.settings import ExperimentName, TrainOptions
 from msd.training_plan import Plan, plan_training
 from msd_geometry.files import write_json
@@ -84,8 +84,8 @@ class _Keeper:
             if due or validates or at.finished:
                 self._save(at, validates)
                 saved = at
-        if self.device.type == "cuda":
-            say(f"Peak GPU memory: {torch.cuda.max_memory_allocated(self.device) / 2**30:.1f} GiB.")
+        if peak := peak_gpu_memory(self.device):
+            say(f"Peak GPU memory: {peak:.1f} GiB.")
 
     def _save(self, at: Position, validates: bool) -> None:
         """The state goes last: a run that is killed before it does all of this again."""

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 
 import torch
@@ -55,7 +56,7 @@ def time_splat(capture: Capture, options: BenchOptions, device: torch.device) ->
 
 def _open3d_projector(memory: Memory) -> Callable[[Cameras], object]:
     """One pixel a point, with colour and depth."""
-    import open3d
+    open3d = import_module("open3d")
 
     cloud = open3d.t.geometry.PointCloud(open3d.core.Tensor(memory.position.cpu().numpy()))
     cloud.point.colors = open3d.core.Tensor(memory.colour.cpu().numpy())

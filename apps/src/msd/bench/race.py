@@ -13,7 +13,7 @@ from msd.bench.contestants import CONTESTANTS, Contestant
 from msd.bench.timing import time_warm
 from msd.bench.workload import Clip, Workload, on_device
 from msd.report import Figures
-from msd.runtime import now
+from msd.runtime import now, peak_gpu_memory
 from msd.settings import BenchOptions
 from msd_model import SamplingDefaults
 from msd_model.sampling import seeded_noise
@@ -100,8 +100,7 @@ def _training(contestant: Contestant, clip: Clip, text: Tensor, options: BenchOp
 
 def _peak_memory(device: torch.device) -> float:
     """On a GPU, of tensors since the last call. On a CPU, of the whole process so far."""
-    if device.type != "cuda":
+    if (peak := peak_gpu_memory(device)) is None:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-    peak = torch.cuda.max_memory_allocated(device)
     torch.cuda.reset_peak_memory_stats(device)
-    return peak / 2**30
+    return peak

@@ -57,7 +57,7 @@ class Evaluation:
         prepare = self._tour if benchmark in ("moving_back", "multi_visit") else self._case
         truth, plain, film = prepare(benchmark, scene)
         for seed in range(self.options.seed, self.options.seed + self.options.seeds):
-            figures, rows = {}, {}
+            figures, rows = {}, dict[str, list[Picture]]()
             shown = self.options.out and seed == self.options.seed and (scene.index or 0) < EXHIBITED_SCENES
             for name in (*self.models, *plain):
                 # Scenes do not share their noise.
@@ -120,7 +120,7 @@ def evaluate(options: EvalOptions) -> str:
     evaluation = Evaluation(options, models, Perception(options.perceptual, device) if perceives else None, device)
     described = {name: model.describe() for name, model in models.items()}
     say(f"Model: {described[OUTPUT]}. Device: {describe_device(device)}.")
-    results = {
+    results: dict[str, Results] = {
         benchmark: Results.of(
             [trial for scene in tqdm(scenes, benchmark, unit="scene") for trial in evaluation.trials(benchmark, scene)]
         )

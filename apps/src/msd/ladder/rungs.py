@@ -67,7 +67,7 @@ def train_rungs(folder: Path, scale: Scale, device: torch.device) -> dict[str, M
             model, records = new_model(experiment, codec, budget.seed, weights), list[dict[str, JsonValue]]()
             train_model(model, experiment, budget, records.append, supply)
             defaults = model.defaults.model_copy(update={"frames": scale.clips.frames})
-            save_checkpoint(folder / name, codec, model.dit, defaults, {"dit": {"experiment": name} | records[-1]})
+            save_checkpoint(folder / name, codec, model.dit, defaults, {"dit": records[-1] | {"experiment": name}})
         return replace(load_model(folder / name, device), codec=codec)
 
     faulty = scale.clips.model_copy(update={"faults": HEADS["expI"].clips.faults})
@@ -76,7 +76,7 @@ def train_rungs(folder: Path, scale: Scale, device: torch.device) -> dict[str, M
         (RUNGS, "base", scale.clips, Budget(steps=scale.steps, seed=1)),
         (HEADS, FROZEN, faulty, Budget(steps=scale.steps, seed=2)),
     ]
-    models = {}
+    models: dict[str, Model] = {}
     for experiments, start, clips, budget in families:
         supply = ProceduralSupply(codec, clips, budget.seed, scale.batch, excerpts=False)
         models |= {name: trained(name, each, start, supply, budget) for name, each in experiments.items()}

@@ -30,8 +30,8 @@ NEGLIGIBLE = 1 / 24
 """A view's weight beside that of a pixel's blend so far."""
 LANES = raster.SUMS - 1
 _U, _V, _DEPTH, _TESTED, _BOX_X, _BOX_Y, _SHOWN = range(7)
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "arcp", "reassoc", "nsz"}}
-_0, _1, _HALF, _INFINITY = np.float32([0, 1, 0.5, np.inf])
+_FAST_MATH = {"contract", "arcp", "reassoc", "nsz"}
+_0, _1, _HALF, _INFINITY = np.float32(0), np.float32(1), np.float32(0.5), np.float32(np.inf)
 _PER_FINE, _PER_ROUGH = np.float32(1 / FINE), np.float32(1 / ROUGH)
 
 
@@ -52,8 +52,7 @@ def rasterise_cpu(memory: Memory, preference: raster.Preference, camera: Cameras
     return sums
 
 
-@intrinsic
-def _add_scaled(_: Any, sums: Any, place: Any, terms: Any, share: Any) -> Any:
+def _vector_add(_: Any, sums: Any, place: Any, terms: Any, share: Any) -> Any:
     """sums[place : place + LANES] += share · terms, as one vector operation, which numba does not find by itself."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -66,7 +65,10 @@ def _add_scaled(_: Any, sums: Any, place: Any, terms: Any, share: Any) -> Any:
             shares = builder.insert_element(shares, arguments[3], ir.IntType(32)(lane))
         builder.store(builder.fadd(builder.load(address, align=4), builder.fmul(packed, shares)), address, align=4)
 
-    return types.void(sums, types.intp, types.UniTuple(types.float32, LANES), types.float32), emit
+    return types.void(sums, types.intp, terms, types.float32), emit
+
+
+_add_scaled: Any = intrinsic(_vector_add)
 
 
 @njit(inline="always")
@@ -81,7 +83,7 @@ def _span(centre: np.float32, radius: np.float32, pixels: int) -> tuple[np.uint3
     return np.uint32(max(first, _0)), np.uint32(max(last, _0))
 
 
-@njit(**_OPTIONS)
+@njit(nogil=True, error_model="numpy", fastmath=_FAST_MATH)
 def _project(
     position: Array,
     footprint: Array,
@@ -138,7 +140,7 @@ def _project(
         facts[_SHOWN * BATCH + i] = _1 if slip < largest_slip else _0
 
 
-@njit(**_OPTIONS)
+@njit(nogil=True, error_model="numpy", fastmath=_FAST_MATH)
 def _coarsen(plane: Array, sign: np.float32, coarse: Array) -> None:
     """The largest of sign · plane around each cell of both sizes. The two entries past the map stay as they are."""
     (height, width), start = plane.shape, 0
@@ -158,7 +160,7 @@ def _coarsen(plane: Array, sign: np.float32, coarse: Array) -> None:
         start += rows * columns
 
 
-@njit(cache=True, **_OPTIONS)
+@njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH)
 def _rasterise(
     starts: NDArray[np.int64],
     order: NDArray[np.int64],

@@ -35,12 +35,11 @@ def attend_along(route: Route, queries: Heads, keys: Heads, values: Heads) -> He
         queries = queries.new_zeros(batch, heads, route.kept.shape[1] * route.tile, width).index_copy(
             2, route.slots, queries
         )
-    attended: Tensor
     if route.block_mask is None:
         attended = _attend_to_gathered(route, queries, keys, values)
     else:
         attended = flex_attention(queries, keys, values, block_mask=route.block_mask)
-    return attended if route.slots is None else attended.index_select(2, route.slots)
+    return attended if route.slots is None else torch.index_select(attended, 2, route.slots)
 
 
 def _attend_to_gathered(route: Route, queries: Heads, keys: Heads, values: Heads) -> Heads:

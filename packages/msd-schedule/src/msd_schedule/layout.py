@@ -1,6 +1,6 @@
 """How frames, pixels and samples map to latent cells and transformer tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -74,7 +74,7 @@ def pool_mask(
     With `causal`, the first of those axes is time, and its first frame is a token by itself, as in most video
     autoencoders. `any` takes each cell's largest value and `all` its smallest. The mask's polarity is kept.
     """
-    reducers = {"mean": torch.mean, "any": torch.amax, "all": torch.amin}
+    reducers: dict[str, Callable[[Tensor, int], Tensor]] = {"mean": torch.mean, "any": torch.amax, "all": torch.amin}
     if reduce not in reducers or not 0 < len(cell) <= mask.ndim or min(cell) < 1:
         raise ValueError(f"cannot pool a mask of shape {tuple(mask.shape)} to cells of {tuple(cell)} by {reduce!r}")
     pooled = precise(mask)
