@@ -125,6 +125,13 @@ def test_prompts_are_embedded_once_and_as_diffusers_does(prepare, wan, tmp_path)
         assert expected.any()
 
 
+def test_a_missing_geometry_source_is_one_error_and_not_a_reason_to_skip_each_scene(prepare, tmp_path):
+    write_capture(tmp_path / "scenes/a", sweep(9))
+    with pytest.raises(InputError, match="VGGT is not installed"):
+        prepare(geometry="vggt", shard=(0, 2))
+    assert prepare().made == 1
+
+
 def test_captures_are_found_at_any_depth_once_each(tmp_path):
     for name in ("1K/a", "1K/b/nerfstudio", "lost"):
         write_capture(tmp_path / name, sweep(5))

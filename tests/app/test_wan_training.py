@@ -65,6 +65,16 @@ def test_the_uncertainty_head_leaves_its_backbone_as_it_was(train, wan_checkpoin
     assert not torch.equal(first["uncertainty.1.weight"], second["uncertainty.1.weight"])
 
 
+def test_the_uncertainty_head_keeps_its_backbones_way_of_sampling(train):
+    backbone = train("backbone", "expF", steps=1, shift=5, trusted_start=0.7)
+    assert load_model(train("head", "expI", init=str(backbone), steps=1)).defaults == load_model(backbone).defaults
+
+
+def test_runs_on_different_codecs_are_different_runs(tiny_checkpoint):
+    first, second = (plan_training("expF", msd.TrainOptions(codec=each)).run() for each in (None, str(tiny_checkpoint)))
+    assert first != second
+
+
 def test_lora_changes_the_blocks_matrices_by_low_rank_and_merges_to_the_same_model(train, state, wan):
     folder = train(lora=2, ema=0)
     before, after, saved = (

@@ -16,7 +16,7 @@ from diffusers import (
     WanPipeline,
 )
 
-from msd_schedule import dual_clock_calendar, make_calendar, staircase_calendar, step_callback
+from msd_schedule import dual_clock_calendar, make_calendar, staircase_calendar, step_callback, strength_calendar
 
 KNOWN = torch.tensor([[[1.0, 0.0]]])
 SCHEDULERS = {
@@ -76,6 +76,15 @@ def test_what_the_model_said_of_a_waiting_token_does_not_outlast_the_wait(name):
 def test_a_calendar_that_needs_two_times_is_refused(name):
     with pytest.raises(ValueError, match="one scalar time"):
         step_callback(make_calendar(name, KNOWN, KNOWN), *torch.randn(2, 1, 3, 1, 2))
+
+
+def test_a_pipeline_that_skips_its_first_steps_resets_to_its_own_level():
+    scheduler, (anchor, noise) = SCHEDULERS["DDIM"](), torch.randn(2, 1, 3, 1, 2)
+    scheduler.set_timesteps(10)
+    callback = step_callback(strength_calendar(change=0 * KNOWN, steps=4, shift=1), anchor, noise)
+    reset = callback(SimpleNamespace(scheduler=scheduler), 0, scheduler.timesteps[5], {"latents": noise})["latents"]
+    signal, spread = mixture("DDIM", scheduler, 6)
+    torch.testing.assert_close(reset, signal * anchor + spread * noise)
 
 
 def readme_edit():

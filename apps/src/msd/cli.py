@@ -40,10 +40,7 @@ class Demo:
         from msd.api import sample
         from msd.demo_scene import demo_capture
 
-        # Left to itself, an installed VGGT would download its weights.
-        geometry = "capture" if self.options.geometry == "auto" else self.options.geometry
-        options = self.options.model_copy(update={"geometry": geometry, "fresh_geometry": True})
-        _summarise(sample(demo_capture(options.frames), "capture", self.out, options), self.out)
+        _summarise(sample(demo_capture(self.options.frames), "capture", self.out, self.options), self.out)
 
 
 @dataclass(frozen=True, kw_only=True)

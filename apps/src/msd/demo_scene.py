@@ -38,4 +38,4 @@ def procedural_capture(index: int, frames: int, open_air: bool | None = None) ->
         Frame(f"frame {index}", LARGEST_SIZE, partial(image, index), lenses[index], pose, partial(depth, index))
         for index, pose in enumerate(scene.cameras.world_from_camera)
     ]
-    return Capture(f"held-out scene {index}", listed)
+    return Capture(f"held-out scene {index}", listed, exact=True)

@@ -37,7 +37,9 @@ def observe(
     with stopwatch("geometry"):
         job = capture, source, window, select_views(capture, window, further), view_size
         seen, reused = (
-            (reconstruct(*job), False) if options.fresh_geometry else reconstruct_once(user_cache("geometry"), *job)
+            (reconstruct(*job), False)
+            if options.fresh_geometry or capture.exact
+            else reconstruct_once(user_cache("geometry"), *job)
         )
     located, frames = seen.located, seen.frames
     geometry = f"poses from {located.method}, depth from {source.name}"

@@ -16,6 +16,7 @@ from msd.shot import FOLLOW_CAPTURE, plan_shot
 from msd_geometry import InputError
 from msd_geometry.captures import Capture, find_captures, open_capture
 from msd_geometry.files import read_text, write_bytes, write_json
+from msd_geometry.sources.vggt import Vggt, vggt_is_installed
 from msd_model import Codec, SamplingDefaults, WanCodec, build_conditioning, hub, load_codec, save_checkpoint
 from msd_model.text import DEFAULT_PROMPT, TEXT_PARTS, store_prompts
 from msd_train.cache import CODEC, HEADER, PROMPTS, CacheHeader, ClipCache, ClipRecipe, Stills, StoredClip, lot
@@ -24,6 +25,7 @@ from msd_train.ranks import Ranks, local_device
 
 PROMPT_FILE = "prompt.txt"
 LOCK = ".lock"
+OWN_OR_STEREO = "the capture's own depth, or else stereo"
 LONGEST_PROMPT = 2**20
 
 
@@ -54,6 +56,9 @@ def prepare(dataset: str | Path, out: str | Path, options: PrepareOptions | None
             prompts[name], result.skipped[name] = "", str(error)
     cache = _begin(dataset, out, options, prompts, device)
     codec, mine = load_codec(out / CODEC, device), list(scenes)[ranks.index :: ranks.count]
+    if cache.header.recipe.geometry == "vggt":
+        Vggt(device).network()  # or its absence would be blamed on every scene
+    say(f"Geometry: {cache.header.recipe.geometry}.")
     say(
         f"Preparing {len(mine)} of {len(scenes)} scenes. Codec: {cache.header.base}. Device: {describe_device(device)}."
     )
@@ -94,8 +99,9 @@ def _begin(
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / LOCK):
         cache = ClipCache.open(out) if (out / HEADER).exists() else None
-        if cache is not None and cache.header.recipe != recipe and not any(cache.clips.values()):
+        if cache is not None and not any(cache.clips.values()) and cache.header.recipe != _resolved(recipe, None):
             cache = None  # an attempt that made nothing binds nobody
+        recipe = _resolved(recipe, cache)
         if cache is None:
             codec = WanCodec.from_folder(hub.fetch_parts(base, ["vae"]) / "vae")
             save_checkpoint(out / CODEC, codec, None, SamplingDefaults(), {})
@@ -108,6 +114,12 @@ def _begin(
         source, wanted = base if options.base else cache.header.base, {"", recipe.prompt, *prompts.values()}
         store_prompts(out / PROMPTS, wanted, lambda: hub.fetch_parts(source, TEXT_PARTS), device)
     return cache
+
+
+def _resolved(recipe: ClipRecipe, cache: ClipCache | None) -> ClipRecipe:
+    """`auto` means what it did when the cache began, even if VGGT has been installed since."""
+    usual = cache.header.recipe.geometry if cache else "vggt" if vggt_is_installed() else OWN_OR_STEREO
+    return recipe.model_copy(update={"geometry": usual}) if recipe.geometry == "auto" else recipe
 
 
 def _validation_threshold(lots: list[float], share: float) -> float:
@@ -155,7 +167,10 @@ def _starts(capture: Capture, recipe: ClipRecipe) -> list[int]:
 
 def encode_capture(capture: Capture, recipe: ClipRecipe, codec: Codec) -> tuple[EncodedClip, Stills]:
     """The first window of `sample --path capture`, and its truth."""
-    options = ShotOptions(**recipe.model_dump(include={"size", "frames", "observe", "geometry"}), fresh_geometry=True)
+    asked = recipe.model_dump(include={"size", "frames", "observe", "geometry"})
+    if recipe.geometry == OWN_OR_STEREO:
+        asked["geometry"] = "capture" if capture.has_depth(range(recipe.observe)) else "stereo"
+    options = ShotOptions(**asked, fresh_geometry=True)
     with hushed():
         shot = plan_shot(capture, FOLLOW_CAPTURE, options, codec.device, Stopwatch())
     if len(shot.cameras) < recipe.frames or len(shot.opening) < recipe.observe or shot.truth is None:

@@ -38,6 +38,8 @@ def choose_device(name: str) -> torch.device:
     available += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if name not in available:
         raise InputError(f"--device {name}: this machine has {', '.join(available)}")
+    if name.startswith("cuda:"):
+        torch.cuda.set_device(name)  # or clocks would wait for another GPU
     return torch.device(name)
 
 

@@ -10,9 +10,11 @@ from pydantic import JsonValue
 from msd.models import routing_for
 from msd.run_folder import Run
 from msd.settings import TrainOptions
+from msd.shot import DEFAULT_SIZE
 from msd_geometry import InputError, Settings
 from msd_model import DiT, KeyframeCodec, Model, find_checkpoint, hub, load_codec, load_model, load_wan_transformer
 from msd_model.checkpoint import read_manifest
+from msd_model.model import working_size
 from msd_train import EXPERIMENTS, Budget, Experiment, ExperimentName, Recipe, new_model
 from msd_train.cache import CODEC, ClipCache
 from msd_train.supply import CachedSupply, ProceduralSupply, Supply
@@ -39,6 +41,8 @@ class Plan:
     budget: Budget
     model: Model
     cache: ClipCache | None
+    codec_files: list[str]
+    """They are named by their content."""
 
     def supply(self, device: torch.device) -> Supply:
         model, seed, recipe = self.model, self.budget.seed, self.recipe
@@ -53,6 +57,7 @@ class Plan:
             "data": self.cache.identity() if self.cache else None,
             "routing": routing.share if routing else None,
         }
+        settings |= {"codec": " ".join(self.codec_files)}
         settings |= self.experiment.model_dump(mode="json", exclude={"clips"}) | self.recipe.model_dump()
         return Run(settings=settings | self.budget.model_dump(exclude={"steps", "minutes"}))
 
@@ -62,6 +67,14 @@ def plan_training(name: ExperimentName, options: TrainOptions) -> Plan:
     experiment, cache = _chosen(Experiment, EXPERIMENTS[name].model_dump(), options), _open_cache(options)
     start = _starting_model(options, experiment, cache)
     pretrained = start.dit if start else None
+    if start is not None and experiment.doubts:
+        # A frozen model goes on being sampled as it was trained.
+        clips = experiment.clips.model_copy(
+            update={"size": working_size(DEFAULT_SIZE, start.defaults.pixels, start.codec.layout)}
+        )
+        inherited = start.defaults.model_dump(include={"shift", "trusted_start", "trust"})
+        inherited |= {"calendars": (start.defaults.calendar,), "clips": clips}
+        experiment = _chosen(Experiment, experiment.model_dump() | inherited, options)
     is_wan = bool(pretrained.config.text_channels) if pretrained else options.backbone == "wan"
     backbone = "wan" if is_wan else "small"
     if options.backbone not in (None, backbone):
@@ -84,7 +97,8 @@ def plan_training(name: ExperimentName, options: TrainOptions) -> Plan:
         raise InputError(f"{codec_folder} uses Wan's autoencoder, so it trains on a cache: pass one as --data")
     model = new_model(experiment, codec, options.seed, pretrained)
     _route(model.dit, options.routing)
-    history = read_manifest(codec_folder).training if start is None else start.training
+    manifest = read_manifest(codec_folder)
+    history = manifest.training if start is None else start.training
     model = replace(model if cache is None else _fitted_to(model, cache, options.base), training=history)
 
     defaults: dict[str, Any] = {"excerpts": model.dit.config.routing is None} | (FROM_CACHE if cache else {})
@@ -98,7 +112,14 @@ def plan_training(name: ExperimentName, options: TrainOptions) -> Plan:
         _chosen(Budget, defaults, options),
     )
     return Plan(
-        name, backbone, options.init or ("Wan's weights" if is_wan else "scratch"), experiment, *settings, model, cache
+        name,
+        backbone,
+        options.init or ("Wan's weights" if is_wan else "scratch"),
+        experiment,
+        *settings,
+        model,
+        cache,
+        manifest.codec.files,
     )
 
 

@@ -11,7 +11,6 @@ from msd_model import Approximations, Controls, Model, Routing, SamplingDefaults
 from msd_model.controls import from_tokens, to_tokens
 from msd_model.float8 import has_float8
 from msd_model.model import mixed_precision
-from msd_model.sampling import compile_if_worthwhile
 from msd_model.wan import from_wan
 
 Velocity = Callable[[Tensor, Tensor], Tensor]
@@ -89,7 +88,6 @@ class Ours:
         self.transformer, self._device, self._retire = dit, device, fast and not training
 
     def velocity(self, controls: Controls, text: Tensor) -> Velocity:
-        compile_if_worthwhile(self.transformer, controls)
         with mixed_precision(self._device, "bf16"):
             context = self.transformer.prepare(controls, text, self._retire)
 

@@ -13,7 +13,7 @@ from msd.bench.contestants import CONTESTANTS, Contestant
 from msd.bench.timing import time_warm
 from msd.bench.workload import Clip, Workload, on_device
 from msd.report import Figures
-from msd.runtime import now, peak_gpu_memory
+from msd.runtime import choose_device, now, peak_gpu_memory
 from msd.settings import BenchOptions
 from msd_model import SamplingDefaults
 from msd_model.sampling import seeded_noise
@@ -22,6 +22,7 @@ from msd_schedule import Calendar, CalendarName, denoise
 
 
 def race(name: str, workload: Workload, options: BenchOptions, device: torch.device) -> Figures:
+    choose_device(options.device)  # this process must select it too
     figures: Figures = {}
     clips = list(workload.clips.values())
     for training in (False, True):
@@ -72,8 +73,8 @@ def _clips(contestant: Contestant, workload: Workload, text: Tensor, options: Be
         contestant.decode(tokens)
         return encoded - started, sampled - encoded, now() - sampled
 
-    # Four steps of `sync` meet every shape that more would: before, at and after the first commit.
-    warm_steps = 4
+    # Six steps of `sync` meet every shape that more would: before, at and after the first commit.
+    warm_steps = 6
     cold = sum(sum(film(clip, warm_steps)) for clip in workload.clips.values())
     stages = {path: film(clip, options.steps) for path, clip in workload.clips.items()}
     encoding, sampling, decoding = map(statistics.mean, zip(*stages.values(), strict=True))

@@ -79,7 +79,7 @@ def plan_path(capture: Capture, path: str, size: tuple[int, int], device: torch.
     preset, amount = PATHS[path]
     observed = min(18, len(capture))
     # The brief's memory: the observed frames alone.
-    with hushed():
+    with hushed(capture.exact):
         return plan_shot(
             capture, preset, ShotOptions(size=size, amount=amount, memory_views=observed), device, Stopwatch()
         )

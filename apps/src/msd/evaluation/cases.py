@@ -36,13 +36,11 @@ class Case:
     """The new frames, and any figures that only this kind of case has."""
 
 
-def video_case(
-    capture: Capture, exact: bool, size: Size | None, perception: Perception | None, device: torch.device
-) -> Case:
-    """The final 8-bit video of `sample --path capture`. An `exact` capture's depth tells what was really seen."""
-    shot, truth = _followed(capture, ShotOptions(size=size, fresh_geometry=exact), device)
+def video_case(capture: Capture, size: Size | None, perception: Perception | None, device: torch.device) -> Case:
+    """The final 8-bit video of `sample --path capture`. An exact capture's depth tells what was really seen."""
+    shot, truth = _followed(capture, ShotOptions(size=size), device)
     observed, cameras = len(shot.opening), shot.cameras[len(shot.opening) :]
-    if exact:
+    if capture.exact:
         seen = _truly_seen(capture, observed, len(shot.cameras), cameras.size).to(device)
     else:
         seen = plain_coverage(measured_points(shot.world.seen), cameras)
@@ -122,7 +120,7 @@ def _keyframes(
 
 
 def _followed(capture: Capture, options: ShotOptions, device: torch.device) -> tuple[Shot, Frames]:
-    with hushed():
+    with hushed(capture.exact):
         shot = plan_shot(capture, FOLLOW_CAPTURE, options, device, Stopwatch())
     assert shot.truth is not None
     return shot, shot.truth(range(len(shot.opening), len(shot.cameras))).to(device)

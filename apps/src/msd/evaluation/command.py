@@ -77,7 +77,7 @@ class Evaluation:
     ) -> tuple[torch.Tensor | None, dict[str, Scored], Callable[[ChosenModel], Scored]]:
         case: Case
         if benchmark == "video":
-            case = video_case(scene.capture, scene.index is not None, self.options.size, self.perception, self.device)
+            case = video_case(scene.capture, self.options.size, self.perception, self.device)
         elif scene.index is None:
             case = captured_keyframes(scene.capture, self.models[OUTPUT], self.perception, self.device)
         else:

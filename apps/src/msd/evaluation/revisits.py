@@ -50,8 +50,8 @@ class Tour:
 def plan_tour(capture: Capture, benchmark: str, away: int, device: torch.device, size: Size = SIZE) -> Tour:
     observed = min(18, len(capture) - 1)
     size = size[::-1] if capture.size[0] > capture.size[1] else size
-    options = ShotOptions(size=size, observe=max(1, observed), frames=observed + TRUE_FRAME, fresh_geometry=True)
-    with hushed():
+    options = ShotOptions(size=size, observe=max(1, observed), frames=observed + TRUE_FRAME)
+    with hushed(capture.exact):
         shot = plan_shot(capture, FOLLOW_CAPTURE, options, device, Stopwatch())
     if shot.truth is None:
         raise InputError(f"{capture.name}: it has no frames to score against")

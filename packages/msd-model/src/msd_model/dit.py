@@ -21,6 +21,9 @@ Tokens = Float[Tensor, "batch latents rows columns channels"]
 PerToken = Float[Tensor, "batch latents rows columns"]
 TOKEN_CHANNELS = CELLS * LATENT_CHANNELS
 UNCERTAINTY_WIDTH = 256
+TOKENS_WORTH_COMPILING = 16_384
+"""A smaller clip is sampled before compilation would have finished."""
+MOST_GRAPHS = 64
 
 
 class DiTConfig(Settings):
@@ -74,7 +77,7 @@ class DiT(nn.Module):
 
     def __init__(self, config: DiTConfig) -> None:
         super().__init__()
-        self.config = config
+        self.config, self._compiled = config, False
         width = config.width
         self.state_in = nn.Linear(TOKEN_CHANNELS, width)
         if config.warp:
@@ -112,8 +115,13 @@ class DiT(nn.Module):
 
     def compile_blocks(self) -> None:
         """The blocks share one graph, so this compiles once and not once a layer."""
+        if self._compiled:
+            return
+        # Past its limit, torch would run the blocks uncompiled, and FlexAttention would then compute every score.
+        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, MOST_GRAPHS)
         for block in self.blocks:
             block.compile()
+        self._compiled = True
 
     def prepare(
         self, controls: Controls, text: Float[Tensor, "batch words text_channels"] | None = None, retire: bool = False
@@ -123,6 +131,8 @@ class DiT(nn.Module):
         if (text is None) != (config.text_channels is None):
             raise ValueError("this model needs a prompt embedding" if text is None else "this model reads no text")
         batch, *grid, _ = controls.anchor.shape
+        if controls.anchor.is_cuda and (math.prod(grid) >= TOKENS_WORTH_COMPILING or config.routing):
+            self.compile_blocks()
         embedding = controls.anchor.new_zeros(batch, *grid, config.width)
         if config.warp:
             embedding = embedding + self.warp_in(torch.cat([controls.anchor, controls.coverage], -1))

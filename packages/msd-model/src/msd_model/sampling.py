@@ -12,14 +12,11 @@ from msd_geometry import Settings, tensor_record
 from msd_model.codec import from_pixels
 from msd_model.conditioning import Conditioning
 from msd_model.controls import Controls, from_tokens
-from msd_model.dit import DiT, Tokens
+from msd_model.dit import Tokens
 from msd_model.model import Model, SamplingDefaults, mixed_precision
 from msd_model.text import padded
 from msd_model.vace import Vace, fill_with_vace
 from msd_schedule import Calendar, CalendarName, denoise
-
-TOKENS_WORTH_COMPILING = 16_384
-"""A smaller clip is sampled before compilation would have finished."""
 
 OnStep = Callable[[Tensor], object] | None
 
@@ -78,7 +75,6 @@ def sample_tokens(
     model: Model, controls: Controls, calendar: Calendar, settings: SamplerSettings, on_step: OnStep = None
 ) -> Tokens:
     dit, device, chosen = model.dit, model.device, settings.over(model.defaults)
-    compile_if_worthwhile(dit, controls)
     with mixed_precision(device):
         texts: list[Tensor | None] = [padded(model.prompts[prompt], device) for prompt in chosen.prompts_needed]
         wanted, *unwanted = (dit.prepare(controls, text, settings.retire) for text in texts or [None])
@@ -88,12 +84,6 @@ def sample_tokens(
             return torch.lerp(dit(state, sigma, *unwanted), towards, chosen.guidance) if unwanted else towards
 
         return denoise(velocity, calendar, controls.anchor, seeded_noise(controls.anchor, settings.seed), on_step)
-
-
-def compile_if_worthwhile(dit: DiT, controls: Controls) -> None:
-    """On a GPU. Uncompiled, FlexAttention would compute every block."""
-    if controls.anchor.is_cuda and (controls.anchor[..., 0].numel() >= TOKENS_WORTH_COMPILING or dit.config.routing):
-        dit.compile_blocks()
 
 
 def seeded_noise(like: Tensor, seed: int) -> Tensor:

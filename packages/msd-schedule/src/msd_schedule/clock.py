@@ -21,7 +21,8 @@ def check_timing(steps: int, shift: float) -> None:
 
 def progress(steps: int, tokens: Tensor) -> Tensor:
     """0 to 1, on a new first axis before those of `tokens`."""
-    shares = torch.arange(steps + 1, device=tokens.device, dtype=tokens.dtype) / steps
+    # A GPU multiplies by the reciprocal, which need not end on exactly 1.
+    shares = (torch.arange(steps + 1, dtype=tokens.dtype) / steps).to(tokens.device)
     return shares.reshape(-1, *[1] * tokens.ndim)
 
 

@@ -21,13 +21,13 @@ class StepCallback:
     anchor: Tensor
     noise: Tensor
 
-    def __call__(self, pipeline: Any, step: int, _timestep: object, tensors: dict[str, Any]) -> dict[str, Any]:
+    def __call__(self, pipeline: Any, _step: int, timestep: Tensor, tensors: dict[str, Any]) -> dict[str, Any]:
         latents, scheduler = tensors["latents"], pipeline.scheduler
         if latents.shape != self.anchor.shape:
             raise ValueError(
                 f"the pipeline's latents are {tuple(latents.shape)}, the anchor {tuple(self.anchor.shape)}"
             )
-        signal, spread = _next_mixture(scheduler, step)
+        signal, spread = _next_mixture(scheduler, timestep)
         waiting = (self.start <= spread / (signal + spread) + TOLERANCE) & (self.start < 1)
         if not waiting.any():
             return tensors
@@ -56,9 +56,11 @@ def step_callback(calendar: Calendar, anchor: Tensor, noise: Tensor, channel_axi
     return StepCallback(over_channels(calendar.start, anchor, channel_axis), anchor, noise.to(anchor))
 
 
-def _next_mixture(scheduler: Any, step: int) -> tuple[float, float]:
+def _next_mixture(scheduler: Any, finished: Tensor) -> tuple[float, float]:
     """a and b of x = a·x₀ + b·ε after this step, as the scheduler itself noises a sample."""
-    timestep = scheduler.timesteps[(getattr(scheduler, "step_index", None) or step + 1) :][:1]
+    # An image-to-image pipeline skips the first timesteps, so its count of steps is no index into them.
+    times, index = scheduler.timesteps, getattr(scheduler, "step_index", None)
+    timestep = (times[times < finished] if index is None else times[index:])[:1]
     if not len(timestep):
         return 1.0, 0.0
     clean, noise = torch.eye(2, device=timestep.device)[:, None]

@@ -119,7 +119,7 @@ class Trainer:
                 for place in (each % len(clips) for each in group)
             ]
             weights = torch.tensor([ranks.count * (place < len(clips)) / len(clips) for place in group])
-            keeping = torch.autograd.graph.save_on_cpu(pin_memory=True) if self._economy.offload else nullcontext()
+            keeping = _offloading() if self._economy.offload else nullcontext()
             with mixed_precision(self._device, self._recipe.precision), keeping:
                 loss = self._objective(examples)
             yield loss @ weights.to(loss)
@@ -135,6 +135,15 @@ class Trainer:
             dit = DiT(self._model.dit.config)
         dit.load_state_dict(copies, assign=True)
         return replace(self._model, dit=dit.eval())
+
+
+def _offloading() -> torch.autograd.graph.saved_tensors_hooks:
+    """Unlike torch's `save_on_cpu`, it keeps the strides that compiled code expects, and leaves weights in place."""
+
+    def pack(tensor: Tensor) -> tuple[Tensor, torch.device]:
+        return tensor if isinstance(tensor, torch.nn.Parameter) else tensor.cpu(), tensor.device
+
+    return torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: packed[0].to(packed[1]))
 
 
 def train_model(

@@ -48,6 +48,8 @@ class Capture:
     """What the user should know of how the files were read."""
     world_from_original: Float64[Tensor, "4 4"] | None = None
     """nerfstudio's `applied_transform`."""
+    exact: bool = False
+    """Its cameras and depth are the truth, so no estimate can improve on them."""
 
     def __post_init__(self) -> None:
         refuse_too_many(self.name, len(self.frames))

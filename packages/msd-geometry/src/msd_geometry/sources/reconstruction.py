@@ -45,7 +45,7 @@ class Reconstruction:
 
 
 def choose_source(name: SourceName, capture: Capture, observed: Sequence[int], device: torch.device) -> GeometrySource:
-    if name == "vggt" or (name == "auto" and vggt_is_installed()):
+    if name == "vggt" or (name == "auto" and not capture.exact and vggt_is_installed()):
         return Vggt(device)
     if name == "capture" or (name == "auto" and capture.has_depth(observed)):
         return OwnDepth()

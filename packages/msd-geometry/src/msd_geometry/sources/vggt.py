@@ -73,7 +73,7 @@ class Vggt:
         confidence = UNCONFIRMED + (1 - UNCONFIRMED) * certainty
         return Views(cameras, images, 1 / inverse, confidence, UNSURE_ERROR + (SURE_ERROR - UNSURE_ERROR) * certainty)
 
-    def _network(self) -> Any:
+    def network(self) -> Any:
         if not vggt_is_installed():
             raise InputError(f"--geometry vggt: VGGT is not installed; install it with: {INSTALL}")
         try:
@@ -94,7 +94,7 @@ class Vggt:
     @torch.no_grad()
     def _forward(self, images: Tensor, name: str) -> _Prediction:
         size, on_gpu = (images.shape[2], images.shape[3]), self._device.type == "cuda"
-        network = self._network().to(self._device)
+        network = self.network().to(self._device)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=on_gpu and torch.cuda.is_bf16_supported()):
             output = network(images[None].to(self._device))
         network.to("cpu")  # its 5 GB are needed for sampling
