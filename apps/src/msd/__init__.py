@@ -3,20 +3,44 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from msd.settings import PrepareOptions, SampleOptions, ShotOptions, TrainOptions
+from msd.settings import ExportOptions, PrepareOptions, SampleOptions, ShotOptions, TrainOptions
 
 if TYPE_CHECKING:
     from msd.api import preview, sample
+    from msd.exporting import export
     from msd.preparing import prepare
     from msd.training import train
+    from msd.viewer import view
+    from msd_geometry.captures import open_capture
 
 __version__ = "0.1.0"
-__all__ = ["PrepareOptions", "SampleOptions", "ShotOptions", "TrainOptions", "prepare", "preview", "sample", "train"]
-_MODULES = {"prepare": "preparing", "preview": "api", "sample": "api", "train": "training"}
+__all__ = [
+    "ExportOptions",
+    "PrepareOptions",
+    "SampleOptions",
+    "ShotOptions",
+    "TrainOptions",
+    "export",
+    "open_capture",
+    "prepare",
+    "preview",
+    "sample",
+    "train",
+    "view",
+]
+_MODULES = {
+    "export": "msd.exporting",
+    "open_capture": "msd_geometry.captures",
+    "prepare": "msd.preparing",
+    "preview": "msd.api",
+    "sample": "msd.api",
+    "train": "msd.training",
+    "view": "msd.viewer",
+}
 
 
 def __getattr__(name: str) -> object:
     # Importing torch takes seconds, which `msd --help` should not wait for.
     if name in _MODULES:
-        return getattr(import_module(f"msd.{_MODULES[name]}"), name)
+        return getattr(import_module(_MODULES[name]), name)
     raise AttributeError(f"module 'msd' has no attribute {name!r}")

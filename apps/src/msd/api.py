@@ -1,5 +1,6 @@
 """The main job: a capture and a camera path in, a folder with a video out."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
@@ -9,13 +10,13 @@ from tqdm import tqdm
 from msd.filming import Take
 from msd.footage import FootageWriter, frame_name
 from msd.judging import Judge
-from msd.models import open_model
+from msd.models import ChosenModel, open_model
 from msd.outputs import REPORT, TRANSFORMS, WORLD, check_destination, staged_folder
 from msd.report import Report
 from msd.resuming import PROGRESS, Tally, fingerprint, load_progress, save_progress
 from msd.runtime import Stopwatch, choose_device, describe_device, peak_gpu_memory, say
 from msd.settings import SampleOptions, ShotOptions
-from msd.shot import plan_shot
+from msd.shot import Shot, plan_shot
 from msd_geometry.captures import Capture, cameras_to_json
 from msd_geometry.world_file import save_world
 from msd_train.scores import Scorer
@@ -46,7 +47,20 @@ def _run(
     check_destination(out, options, source, path)
     with stopwatch("loading"):
         model = None if sampling is None else open_model(sampling, device)
-    shot = plan_shot(source, path, options, device, stopwatch)
+    return film(plan_shot(source, path, options, device, stopwatch), model, str(path), out, options, stopwatch)
+
+
+def film(
+    shot: Shot,
+    model: ChosenModel | None,
+    path: str,
+    out: Path,
+    options: ShotOptions,
+    stopwatch: Stopwatch,
+    on_progress: Callable[[float], object] = lambda _: None,
+) -> Report:
+    """Film a planned shot into `out`. `on_progress` gets the share that is done, and can raise to stop the run."""
+    device = shot.opening.device
     if model is not None:
         with stopwatch("loading"):
             model.move_to(device)
@@ -62,7 +76,7 @@ def _run(
     with staged_folder(out, options, fingerprint(take, options), PROGRESS) as (scratch, folder):
         written = range(observed if options.new_only else 0, len(shot.cameras))
         writer = FootageWriter(scratch, folder, written, options.fps, options.save_frames)
-        tally = _film(take, writer, scratch)
+        tally = _film(take, writer, scratch, on_progress)
         with stopwatch("writing"):
             writer.finish(tally.windows)
             names = [f"frames/{frame_name(index)}" for index in range(len(written))]
@@ -71,7 +85,7 @@ def _run(
                 save_world(folder / WORLD, replace(shot.stored, world=take.world))
         report = Report(
             capture=shot.name,
-            path=str(path),
+            path=path,
             geometry=shot.geometry,
             device=describe_device(device),
             settings=settings,
@@ -94,14 +108,28 @@ def _run(
     return report
 
 
-def _film(take: Take, writer: FootageWriter, scratch: Path) -> Tally:
+def _film(take: Take, writer: FootageWriter, scratch: Path, on_progress: Callable[[float], object]) -> Tally:
     tally, shot, stopwatch = load_progress(scratch, take), take.shot, take.stopwatch
     if tally.windows:
         say(f"Going on from frame {take.filmed}, where an earlier run stopped.")
     judge = None if shot.truth is None else Judge(shot, shot.truth, Scorer(tally.scores))
     with tqdm(total=len(shot.cameras), initial=tally.filmed, desc="filming", unit="frame") as bar:
-        steps = count(1)
-        take.on_step = lambda: bar.set_postfix_str(f"{next(steps)} steps")
+        steps, per_window = count(1), take.model.sampler.steps if take.model else 0
+
+        def stepped() -> None:
+            bar.set_postfix_str(f"{(step := next(steps))} steps")
+            report((step - 1) % per_window + 1)
+
+        def report(step: int) -> None:
+            """Sampling counts as half of a window's work, and its frames as the rest."""
+            sampled = (
+                len(range(take.filmed, take.window_frames.stop)) * step / per_window
+                if per_window
+                else done - take.filmed
+            )
+            on_progress((take.filmed + (sampled + max(0, done - take.filmed)) / 2) / len(shot.cameras))
+
+        take.on_step, done = stepped, take.filmed
         while not take.finished:
             first_new = take.filmed
             with writer.window(tally.windows):
@@ -113,6 +141,8 @@ def _film(take: Take, writer: FootageWriter, scratch: Path) -> Tally:
                     with stopwatch("writing"):
                         writer.add(footage, truth)
                     bar.update(len(footage.output))
+                    done = footage.span.stop
+                    report(per_window if done > take.filmed else 0)
             if take.trust is not None:
                 tally.trusted_frames += take.trust.new * (take.filmed - first_new)
                 tally.doubted_frames += take.trust.doubted * (take.filmed - first_new)

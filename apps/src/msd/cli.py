@@ -4,7 +4,7 @@ import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import tyro
 from pydantic import ValidationError
@@ -14,6 +14,7 @@ from msd.settings import (
     BenchOptions,
     EvalOptions,
     ExperimentName,
+    ExportOptions,
     LadderOptions,
     PrepareOptions,
     SampleOptions,
@@ -177,6 +178,45 @@ class Bench:
         print(run_benchmarks(self.options))
 
 
+@dataclass(frozen=True)
+class View:
+    """See a capture or a saved world in a browser, steer the camera, and generate."""
+
+    capture: Positional[Annotated[Path, tyro.conf.arg(metavar="CAPTURE_OR_WORLD")]]
+    """As for sample."""
+    options: Annotated[SampleOptions, _FLAT]
+    out: Path = Path("out")
+    """Each generated video goes into a new take-N in this folder."""
+    port: int = 8080
+    """On 127.0.0.1. If it is taken, the next free one."""
+
+    def run(self) -> None:
+        from msd.viewer import view
+
+        if not 0 < self.port < 65_536:
+            _fail("--port: it must be between 1 and 65535")
+        view(self.capture, self.out, self.options, self.port)
+
+
+@dataclass(frozen=True)
+class Export:
+    """Write a world as points or a mesh, or a run's frames as a nerfstudio dataset."""
+
+    source: Positional[Annotated[Path, tyro.conf.arg(metavar="SOURCE")]]
+    """The folder of a run. For points or a mesh, also a saved world or a capture."""
+    out: Path
+    """A new .ply file; for a mesh also .obj or .glb; for a dataset, a new folder."""
+    options: Annotated[ExportOptions, _FLAT]
+    format: Literal["points", "mesh", "dataset"] = "points"
+    """points and mesh need the export extra."""
+
+    def run(self) -> None:
+        from msd.exporting import export
+
+        export(self.source, self.format, self.out, self.options)
+        print(f"Wrote {self.out}.")
+
+
 def _announce(checkpoint: Path) -> None:
     print(f"Wrote {checkpoint}. Use it with: msd sample CAPTURE --model {checkpoint} ...")
 
@@ -195,7 +235,18 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         command = tyro.cli(
-            Demo | Sample | Preview | Prepare | Train | TrainCodec | TuneDecoder | Eval | Ladder | Bench,
+            Demo
+            | Sample
+            | Preview
+            | Prepare
+            | Train
+            | TrainCodec
+            | TuneDecoder
+            | Eval
+            | Ladder
+            | Bench
+            | View
+            | Export,
             prog="msd",
             description="Keep filming a captured scene along any camera path.",
             args=arguments,

@@ -14,7 +14,7 @@ from msd.pictures import to_bytes
 from msd.runtime import Stopwatch
 from msd.shot import Shot
 from msd_evidence import pixel_knownness
-from msd_geometry import Size, Views, World, overlay, splat, tensor_record, write_back
+from msd_geometry import Size, Views, Warp, World, overlay, splat, tensor_record, write_back
 from msd_geometry.images import resize_images
 from msd_geometry.sources import depth_of_frames
 from msd_model import Conditioning, SamplingDefaults, Window, build_conditioning, sample_keyframes
@@ -99,6 +99,12 @@ class Take:
     def finished(self) -> bool:
         return self.filmed == len(self.shot.cameras)
 
+    @property
+    def window_frames(self) -> range:
+        """Of the window that is next, or being filmed."""
+        start = self.filmed - len(self.context)
+        return range(start, min(start + self._lengths.frames, len(self.shot.cameras)))
+
     def opening(self) -> Iterator[Footage]:
         for frame, image in enumerate(self.shot.opening.split(1)):
             known = torch.ones_like(image[:, 0])
@@ -119,8 +125,7 @@ class Take:
 
     def next_window(self, wanted: Callable[[int], bool] = lambda _: True) -> Iterator[Footage]:
         """Its new frames, or at least the `wanted` ones. With no model, they are the warp itself."""
-        start = self.filmed - len(self.context)
-        stop = min(start + self._lengths.frames, len(self.shot.cameras))
+        start, stop = self.window_frames.start, self.window_frames.stop
         imagined = None if self.model is None else self._imagine(self.model, range(start, stop))
         # Later windows open on whole latents.
         handed_on = self._lengths.observed - (self._lengths.observed - 1) % STRIDE
@@ -171,17 +176,26 @@ class Take:
         changes = (sampled.colour - conditioning.guide[:, :3]) * conditioning.guide[:, 4:5]
         return Imagined(changes, keyframes, grown, uncertainty)
 
-    def _film(self, span: range, start: int, imagined: Imagined | None) -> Footage:
-        """`span` lies between two keyframes of the window that begins at `start`."""
+    def warp(self, span: range) -> tuple[Footage, Warp, Warp]:
+        """The footage with no model; the observed memory's warp; and that with what earlier windows imagined."""
         cameras, earlier = self.shot.cameras[span], self.world.imagined
         with self.stopwatch("splat"):
             observed = splat(self.world.observed, cameras)
             layered = observed if earlier is None else overlay(observed, splat(earlier, cameras))
             found = layered.without_coarse()
             knownness = pixel_knownness(found)
-        footage = Footage(span.start, found.colour, found.colour, knownness, observed.colour, observed.coverage)
+        return (
+            Footage(span.start, found.colour, found.colour, knownness, observed.colour, observed.coverage),
+            observed,
+            layered,
+        )
+
+    def _film(self, span: range, start: int, imagined: Imagined | None) -> Footage:
+        """`span` lies between two keyframes of the window that begins at `start`."""
+        footage, observed, layered = self.warp(span)
         if imagined is None:
             return footage
+        cameras, found, knownness = self.shot.cameras[span], layered.without_coarse(), footage.knownness
         before = (span.start - start - 1) // STRIDE
         if imagined.uncertainty is not None:
             doubt = F.interpolate(imagined.uncertainty[None, [before + 1]], cameras.size)[0]
@@ -192,7 +206,7 @@ class Take:
             if self.model is not None and self.model.restore_detail:
                 frames = restore_detail(frames, found, knownness, max(zoom, AUTOENCODER_BLUR))
             return replace(footage, output=frames)
-        if (latest := imagined.world.imagined) is not earlier and latest is not None:
+        if (latest := imagined.world.imagined) is not self.world.imagined and latest is not None:
             with self.stopwatch("splat"):
                 layered = overlay(observed, splat(latest, cameras))
         with self.stopwatch("in-betweens"):

@@ -147,6 +147,19 @@ class EvalOptions(ModelOptions):
     """A new JSON file, beside which goes an HTML page; or a folder for eval.json and eval.html."""
 
 
+class ExportOptions(BaseModel):
+    model_config = Options.model_config
+
+    voxel: float = Field(0.006, ge=0.002, le=0.5)
+    """The spacing of points or vertices, in scene depths."""
+    observed_only: bool = False
+    """Leave out what was imagined."""
+    geometry: Geometry = "auto"
+    """For a capture, as for sample."""
+    memory_views: int | None = Field(None, ge=1, le=MOST_VIEWS)
+    """For a capture, as for sample."""
+
+
 class LadderOptions(Options):
     out: Path = Path("runs/ladder")
     """Folder for the checkpoints and the results. Run again to go on from the last finished checkpoint."""

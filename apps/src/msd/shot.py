@@ -1,7 +1,7 @@
 """From a capture or a saved world, a path and options to a shot: the world, and the camera of every frame."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -36,6 +36,10 @@ class Shot:
     """For imagined frames that come with no depth."""
     truth: Callable[[range], Float[Tensor, "frames 3 height width"]] | None
     """Where the path follows the capture, its pictures of our new frames. For scoring only."""
+    track: Tensor
+    """Every pose that the capture has, to tell whether a camera file is in its world."""
+    notes: tuple[str, ...] = ()
+    """What the user should know of the path."""
 
     @property
     def world(self) -> World:
@@ -43,6 +47,15 @@ class Shot:
 
     def stage(self) -> Stage:
         return _stage(self.stored, self.capture_cameras[: len(self.opening)])
+
+    def along(self, route: Route, options: ShotOptions) -> "Shot":
+        """The same opening, followed by another path."""
+        check_frames(options, observed := len(self.opening))
+        request = Request(options.frames - observed, options.fps, options.amount, options.anchor)
+        plan = plan_path(route, self.stage(), request, self.track, self.stored.world_from_original)
+        cameras = self.capture_cameras[:observed] + plan.cameras
+        relative = cameras.relative_to(self.stored.opening_cameras)
+        return replace(self, capture_cameras=cameras, cameras=relative, truth=None, notes=plan.notes)
 
 
 def plan_shot(
@@ -52,37 +65,38 @@ def plan_shot(
     if not isinstance(source, Capture) and Path(source).suffix.lower() == SUFFIX:
         with stopwatch("loading"):
             name, geometry, stored = str(source), "a saved world", _open_world(Path(source), route, options, device)
-        size, known = _output_size(stored.opening_cameras.size, options), None
+        size, known = output_size(stored.opening_cameras.size, options.size), None
     else:
         with stopwatch("loading"):
             capture = source if isinstance(source, Capture) else open_capture(source)
         for note in capture.notes:
             say(note)
-        size = _output_size(capture.size, options)
+        size = output_size(capture.size, options.size)
         seen = observe(capture, size, options, route is None, device, stopwatch)
         name, geometry, stored, known = capture.name, seen.geometry, seen.stored, seen.located.capture
 
     shown = slice(-(options.observe or 0), None)
     cameras, truth = stored.opening_cameras[shown].fitted(size), None
     opening = fit_images(stored.world.seen.images[stored.opening[shown]].float(), size)
+    depth_source = source_for_bare_frames(seen.source if seen else None, options.geometry, device)
     with stopwatch("path"):
-        if route is not None:
-            cameras += _planned(route, stored, known, cameras, options)
-        elif seen is not None:
+        if route is None and seen is not None:
             future, truth = _followed(seen, cameras, options.frames)
             cameras += future
-    depth_source = source_for_bare_frames(seen.source if seen else None, options.geometry, device)
-    return Shot(
-        name, geometry, stored, opening, cameras, cameras.relative_to(stored.opening_cameras), depth_source, truth
-    )
+        relative = cameras.relative_to(stored.opening_cameras)
+        shot = Shot(name, geometry, stored, opening, cameras, relative, depth_source, truth, _track(stored, known))
+        shot = shot if route is None else shot.along(route, options)
+    for note in shot.notes:
+        say(note)
+    return shot
 
 
 def read_frames(capture: Capture, frames: list[int], size: Size) -> Float[Tensor, "frames 3 height width"]:
     return fit_images(capture.images(frames, source_size(capture, size)), size)
 
 
-def _output_size(source: Size, options: ShotOptions) -> Size:
-    return options.size or (DEFAULT_SIZE[::-1] if source[0] > source[1] else DEFAULT_SIZE)
+def output_size(source: Size, asked: Size | None = None) -> Size:
+    return asked or (DEFAULT_SIZE[::-1] if source[0] > source[1] else DEFAULT_SIZE)
 
 
 def _open_world(path: Path, route: Route | None, options: ShotOptions, device: torch.device) -> StoredWorld:
@@ -104,20 +118,10 @@ def _stage(stored: StoredWorld, opening: Cameras) -> Stage:
     return survey(stored.world.seen.to(torch.device("cpu")), opening.relative_to(stored.opening_cameras)).moved(opening)
 
 
-def _planned(
-    route: Route, stored: StoredWorld, capture: Capture | None, opening: Cameras, options: ShotOptions
-) -> Cameras:
+def _track(stored: StoredWorld, capture: Capture | None) -> Tensor:
     if capture is None:
-        track = stored.opening_cameras.world_from_camera[0] @ stored.world.seen.cameras.world_from_camera
-    else:
-        track = torch.stack(
-            [frame.world_from_camera for frame in capture.frames if frame.world_from_camera is not None]
-        )
-    request = Request(options.frames - len(opening), options.fps, options.amount, options.anchor)
-    plan = plan_path(route, _stage(stored, opening), request, track, stored.world_from_original)
-    for note in plan.notes:
-        say(note)
-    return plan.cameras
+        return stored.opening_cameras.world_from_camera[0] @ stored.world.seen.cameras.world_from_camera
+    return torch.stack([frame.world_from_camera for frame in capture.frames if frame.world_from_camera is not None])
 
 
 def _followed(seen: Observed, opening: Cameras, length: int) -> tuple[Cameras, Callable[[range], Tensor]]:

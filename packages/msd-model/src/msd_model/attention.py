@@ -39,7 +39,8 @@ def attend_along(route: Route, queries: Heads, keys: Heads, values: Heads) -> He
         attended = _attend_to_gathered(route, queries, keys, values)
     else:
         attended = flex_attention(queries, keys, values, block_mask=route.block_mask)
-    return attended if route.slots is None else torch.index_select(attended, 2, route.slots)
+    wanted: Tensor = attended if route.slots is None else attended.index_select(2, route.slots)
+    return wanted
 
 
 def _attend_to_gathered(route: Route, queries: Heads, keys: Heads, values: Heads) -> Heads:

@@ -11,7 +11,9 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field
 from scipy.interpolate import PchipInterpolator
+from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
+from torch import Tensor
 
 from msd_geometry.cameras import Cameras
 from msd_geometry.contracts import InputError, Settings
@@ -96,7 +98,7 @@ def preset_move(name: str, frames: int, stage: Stage) -> Move:
     return Move(_SHAPES[name](_ease(progress / leg), stage.subject_depth / stage.depth), progress)
 
 
-class _Key(Settings):
+class Key(Settings):
     frame: int | None = Field(None, ge=1, le=10**6)
     right: float = Field(0, ge=-1000, le=1000)
     up: float = Field(0, ge=-1000, le=1000)
@@ -109,7 +111,7 @@ class _Key(Settings):
 
 
 class Keyframes(Settings):
-    keys: list[_Key] = Field(min_length=1)
+    keys: list[Key] = Field(min_length=1)
 
     @classmethod
     def read(cls, path: Path) -> "Keyframes":
@@ -124,11 +126,29 @@ class Keyframes(Settings):
     def length(self) -> int | None:
         return self.keys[-1].frame
 
-    def move(self, frames: int) -> Move:
-        """Through every key without overshooting, from rest to rest. What a key leaves out stays as it was."""
-        states = [_Key().model_dump(exclude={"frame"})]
+    def spelled_out(self, frames: int) -> list[Key]:
+        """Each key with a frame and every offset."""
+        evenly = (max(index + 1, round(frames * (index + 1) / len(self.keys))) for index in range(len(self.keys)))
+        parts = zip(self.keys, evenly, self._states()[1:], strict=True)
+        return [Key(frame=key.frame or frame, **state) for key, frame, state in parts]
+
+    def to_toml(self) -> str:
+        rows = (
+            ", ".join(f"{name} = {value}" for name, value in key.model_dump(exclude_unset=True).items())
+            for key in self.keys
+        )
+        return "keys = [\n" + "".join(f"  {{ {row} }},\n" for row in rows) + "]\n"
+
+    def _states(self) -> list[dict[str, float]]:
+        """At the start and at each key. What a key leaves out stays as it was."""
+        states = [Key().model_dump(exclude={"frame"})]
         for key in self.keys:
             states.append(states[-1] | key.model_dump(exclude={"frame"}, exclude_unset=True))
+        return states
+
+    def move(self, frames: int) -> Move:
+        """Through every key without overshooting, from rest to rest."""
+        states = self._states()
         times = [0, *(key.frame or frames * (index + 1) / len(self.keys) for index, key in enumerate(self.keys))]
         values = [list(state.values()) for state in (states[0], *states, states[-1])]
         progress = np.arange(1, min(frames, round(times[-1])) + 1)
@@ -152,6 +172,20 @@ def move_cameras(move: Move, stage: Stage) -> Cameras:
     intrinsics = stage.opening.intrinsics[-1:].repeat(count, 1)
     intrinsics[:, :2] *= torch.tensor(np.broadcast_to(offsets.zoom, count))[:, None]
     return Cameras(make_poses(rotations, centres), intrinsics, stage.opening.size)
+
+
+def key_for(pose: Tensor, stage: Stage, near: Key, frame: int) -> Key:
+    """The key that puts the camera at `pose`. It keeps the orbit and zoom of `near`, and turns least from it."""
+    names, fixed = ("right", "up", "forward", "yaw", "pitch", "roll"), {"orbit": near.orbit, "zoom": near.zoom}
+
+    def miss(values: Array) -> Array:
+        offsets = Offsets(**dict(zip(names, values, strict=True)), **fixed)
+        reached = move_cameras(Move(offsets, np.array([frame])), stage).world_from_camera[0].numpy()
+        turn = Rotation.from_matrix(reached[:3, :3] @ pose[:3, :3].numpy().T).as_rotvec()
+        return np.concatenate([turn, (reached[:3, 3] - pose[:3, 3].numpy()) / stage.depth])
+
+    found = least_squares(miss, [getattr(near, name) for name in names], method="lm").x
+    return Key(frame=frame, **dict(zip(names, (found.round(4) + 0).tolist(), strict=True)), **fixed)
 
 
 def _glide(stage: Stage, progress: NDArray[np.intp]) -> tuple[Rotation, Array]:

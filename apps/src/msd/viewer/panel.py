@@ -1,0 +1,182 @@
+"""The viewer's controls. Each acts on the studio, and then all are redrawn from it."""
+
+import base64
+import threading
+import traceback
+from collections.abc import Callable
+from html import escape
+from typing import Any, get_args
+
+import numpy as np
+import viser
+from pydantic import ValidationError
+
+from msd.outputs import VIDEOS
+from msd.pictures import heat_map, panel, to_picture
+from msd.viewer.scene import Colouring, Scene
+from msd.viewer.studio import Studio
+from msd_geometry import InputError
+from msd_geometry.contracts import first_problem
+from msd_geometry.paths import PRESETS
+from msd_geometry.paths.moves import Key, key_for
+
+OWN_PATH, NO_KEY = "(your own)", "(none)"
+OFFSET_STEPS = {"right": 0.01, "up": 0.01, "forward": 0.01, "yaw": 1, "pitch": 1, "roll": 1, "orbit": 1, "zoom": 0.05}
+LONGEST_INLINE_VIDEO = 64 * 2**20
+
+
+class Cancelled(Exception):
+    pass
+
+
+class Panel:
+    def __init__(self, server: viser.ViserServer, studio: Studio) -> None:
+        gui: Any = server.gui  # viser's types mark each control's value as read-only
+        self._studio, self._scene = studio, Scene(server, studio)
+        self._lock, self.cancelled = threading.Lock(), threading.Event()
+        self._selected: int | None = None
+        self._shown: object = None
+
+        self._message = gui.add_html("")
+        self._picture = gui.add_image(np.zeros((2, 2, 3), np.uint8), format="jpeg")
+        self._scrubber = gui.add_slider("Frame", 1, studio.new_frames, 1, 1)
+        self._generate = gui.add_button("Generate")
+        self._progress = gui.add_progress_bar(0, visible=False)
+        self._cancel = gui.add_button("Cancel", color="red", visible=False)
+        self._video = gui.add_html("")
+        self._colouring = gui.add_dropdown("Colour by", get_args(Colouring))
+        with gui.add_folder("Path"):
+            self._preset = gui.add_dropdown("Preset", (*PRESETS, OWN_PATH))
+            self._amount = gui.add_number("Amount", studio.options.amount, step=0.1)
+            self._frames = gui.add_number("Frames", studio.options.frames, step=1)
+            save, load = gui.add_button("Save path"), gui.add_upload_button("Load path")
+        with gui.add_folder("Keyframes"):
+            add, add_view = gui.add_button("Add at this frame"), gui.add_button("Add my view at this frame")
+            self._key = gui.add_dropdown("Selected", (NO_KEY,))
+            self._numbers = {"frame": gui.add_number("At frame", 1.0, step=1)}
+            self._numbers |= {name: gui.add_number(name, 0.0, step=step) for name, step in OFFSET_STEPS.items()}
+            self._delete = gui.add_button("Delete keyframe")
+        self._gizmo = server.scene.add_transform_controls("/gizmo", 0.15, visible=False, depth_test=False)
+        self._inputs: list[Any] = [self._scrubber, self._generate, self._colouring, self._preset, self._amount]
+        self._inputs += [self._frames, load, add, add_view, self._key, self._delete, *self._numbers.values()]
+
+        act = self._acting
+        self._scrubber.on_update(act(lambda _: None))
+        self._colouring.on_update(act(lambda _: self._scene.draw_points(self._colouring.value)))
+        self._preset.on_update(act(self._choose_preset))
+        self._amount.on_update(act(lambda _: studio.follow(studio.route, amount=self._amount.value)))
+        self._frames.on_update(act(lambda _: studio.follow(studio.route, frames=self._frames.value)))
+        save.on_click(self._save)
+        load.on_upload(act(lambda _: studio.load_path(load.value.name, load.value.content)))
+        add.on_click(act(lambda _: self._add(None)))
+        add_view.on_click(act(lambda event: self._add(event.client.camera)))
+        self._key.on_update(act(lambda _: self._select(None if self._key.value == NO_KEY else int(self._key.value))))
+        for name, number in self._numbers.items():
+            number.on_update(act(lambda event, name=name: self._edit({name: event.target.value})))
+        self._delete.on_click(act(lambda _: studio.change_key(self._selected or 0, None)))
+        self._gizmo.on_drag_end(act(self._drag))
+        self._generate.on_click(act(self._run))
+        self._cancel.on_click(lambda _: self.cancelled.set())
+        self._scene.draw_points("image")
+        self._redraw()
+
+    def _acting(self, action: Callable[..., object]) -> Callable[[Any], None]:
+        def handle(event: Any) -> None:
+            if getattr(event, "client", True) is None:  # our own redrawing
+                return
+            with self._lock:
+                try:
+                    action(event)
+                    self._tell(" ".join(self._studio.shot.notes))
+                except Cancelled:
+                    self._tell("Cancelled.")
+                except Exception as error:  # the page is where its user is looking
+                    if not isinstance(error, InputError | OSError | ValidationError):
+                        traceback.print_exc()
+                    self._tell(first_problem(error) if isinstance(error, ValidationError) else str(error), "#c92a2a")
+                self._redraw()
+
+        return handle
+
+    def _tell(self, text: str, colour: str = "inherit") -> None:
+        self._message.content = (
+            f'<p role="status" style="margin:.4em .8em;font-size:13px;color:{colour}">{escape(text)}</p>'
+        )
+
+    def _redraw(self) -> None:
+        studio, shot = self._studio, self._studio.shot
+        keys = {key.frame: key for key in studio.keys}
+        key = keys.get(self._selected)
+        self._selected = key.frame if key else None
+        self._preset.value = studio.route if isinstance(studio.route, str) else OWN_PATH
+        self._amount.value, self._frames.value = studio.options.amount, studio.options.frames
+        self._amount.visible = isinstance(studio.route, str)
+        if self._scrubber.max != studio.new_frames:
+            self._scrubber.max, self._scrubber.value = studio.new_frames, min(self._scrubber.value, studio.new_frames)
+        self._key.options, self._key.value = (NO_KEY, *map(str, keys)), str(self._selected or NO_KEY)
+        for name, number in self._numbers.items():
+            number.visible, number.value = key is not None, round(getattr(key or Key(frame=1), name), 3)
+        self._delete.visible = key is not None
+        camera = shot.cameras[len(shot.opening) - 1 + (self._selected or 0) :]
+        self._gizmo.visible = key is not None and len(camera) > 0
+        if self._gizmo.visible:
+            self._gizmo.wxyz, self._gizmo.position = self._scene.placed(camera)
+        self._scene.draw_path(self._selected, self._acting(self._select))
+        # A drag queues many events, and all but the first find the latest frame drawn.
+        if self._shown != (wanted := (shot.cameras, shot.world.imagined, self._scrubber.value)):
+            footage, self._shown = studio.preview(wanted[2]), wanted
+            rows = panel(to_picture(footage.warp[0]), "warp"), panel(heat_map(footage.knownness[0]), "knownness")
+            self._picture.image = np.vstack(rows) if rows[0].shape[0] < rows[0].shape[1] else np.hstack(rows)
+            self._scene.draw_playhead(shot.cameras[[footage.first]])
+
+    def _choose_preset(self, _: object) -> None:
+        if self._preset.value != OWN_PATH:
+            self._studio.keep_keys()
+            self._studio.follow(self._preset.value)
+
+    def _select(self, frame: int | None) -> None:
+        self._selected, self._scrubber.value = frame, min(frame or self._scrubber.value, self._studio.new_frames)
+
+    def _add(self, view: viser.CameraHandle | None) -> None:
+        frame = self._scrubber.value
+        self._studio.add_key(frame, self._scene.pose_in_capture(view.wxyz, view.position) if view else None)
+        self._select(frame)
+
+    def _edit(self, changes: dict[str, float]) -> None:
+        for key in (key for key in self._studio.keys if key.frame and key.frame == self._selected):
+            changed = Key.model_validate(key.model_dump() | changes)
+            self._studio.change_key(key.frame or 0, changed)
+            self._select(changed.frame)
+
+    def _drag(self, _: object) -> None:
+        for key in (key for key in self._studio.keys if key.frame and key.frame == self._selected):
+            pose = self._scene.pose_in_capture(self._gizmo.wxyz, self._gizmo.position)
+            self._edit(key_for(pose, self._studio.stage, key, key.frame or 0).model_dump())
+
+    def _save(self, event: Any) -> None:
+        suffix, content = self._studio.path_file()
+        event.client.send_file_download(f"path{suffix}", content, save_immediately=True)
+
+    def _run(self, _: object) -> None:
+        def advance(share: float) -> None:
+            self._progress.value = 100 * share
+            if self.cancelled.is_set():
+                raise Cancelled
+
+        self.cancelled.clear()
+        self._set_busy(True)
+        try:
+            video = self._studio.generate(advance) / VIDEOS[0]
+        finally:
+            self._set_busy(False)
+        player = ""
+        if video.stat().st_size <= LONGEST_INLINE_VIDEO:
+            source = f"data:video/mp4;base64,{base64.b64encode(video.read_bytes()).decode()}"
+            player = f'<video autoplay loop muted controls width="100%" src="{source}"></video>'
+        self._video.content = f'<div style="margin:.4em .8em;font-size:13px">{player}Wrote {escape(str(video))}</div>'
+        self._scene.draw_points(self._colouring.value)
+
+    def _set_busy(self, busy: bool) -> None:
+        self._progress.value, self._progress.visible, self._cancel.visible = 0, busy, busy
+        for control in self._inputs:
+            control.disabled = busy

@@ -1,0 +1,125 @@
+"""What the viewer edits, apart from how it is shown. An edit that fails changes nothing."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from torch import Tensor
+
+from msd.api import film
+from msd.filming import Footage, Take
+from msd.models import ChosenModel, open_model
+from msd.outputs import WORLD
+from msd.runtime import Stopwatch, choose_device, say
+from msd.settings import SampleOptions
+from msd.shot import plan_shot
+from msd_geometry import InputError
+from msd_geometry.captures import cameras_to_json
+from msd_geometry.files import LARGEST_TEXT, write_bytes
+from msd_geometry.paths import Route, open_route
+from msd_geometry.paths.moves import Key, Keyframes, key_for
+from msd_geometry.world_file import load_world
+
+FIRST_PRESET = "orbit"
+KEYS_FROM_A_PATH = 4
+
+
+class Studio:
+    def __init__(self, source: Path, out: Path, options: SampleOptions) -> None:
+        self.out, self.options, self.device = out, options, choose_device(options.device)
+        self.route: Route = FIRST_PRESET
+        self.shot = plan_shot(source, FIRST_PRESET, options, self.device, Stopwatch())
+        self.stage = self.shot.stage()
+        self._model: ChosenModel | None = None
+
+    @property
+    def keys(self) -> list[Key]:
+        """Each with its frame and every offset."""
+        return self.route.spelled_out(self.new_frames) if isinstance(self.route, Keyframes) else []
+
+    @property
+    def new_frames(self) -> int:
+        return self.options.frames - len(self.shot.opening)
+
+    def follow(self, route: Route, **changes: object) -> None:
+        """Plan `route`, with these options changed."""
+        options = SampleOptions.model_validate(self.options.model_dump() | changes)
+        self.shot, self.route, self.options = self.shot.along(route, options), route, options
+
+    def set_keys(self, keys: list[Key]) -> None:
+        if len({key.frame for key in keys}) < len(keys):
+            raise InputError("there is a keyframe at that frame already")
+        self.follow(Keyframes(keys=sorted(keys, key=lambda key: key.frame or 0)) if keys else FIRST_PRESET, amount=1)
+
+    def add_key(self, frame: int, pose: Tensor | None = None) -> None:
+        """At this new frame, counted from 1, and by default where the camera is then. A preset becomes keyframes."""
+        planned = self.shot.capture_cameras[len(self.shot.opening) :].world_from_camera
+        keys = self.keys
+        if not keys:
+            for place in sorted(
+                {max(1, len(planned) * (index + 1) // KEYS_FROM_A_PATH) for index in range(KEYS_FROM_A_PATH)}
+            ):
+                keys.append(key_for(planned[place - 1], self.stage, keys[-1] if keys else Key(), place))
+        near = min(keys, key=lambda key: abs((key.frame or 0) - frame))
+        added = key_for(planned[min(frame, len(planned)) - 1] if pose is None else pose, self.stage, near, frame)
+        self.set_keys([*(key for key in keys if key.frame != frame), added])
+
+    def change_key(self, frame: int, changed: Key | None) -> None:
+        """None deletes it."""
+        self.set_keys([*(key for key in self.keys if key.frame != frame), *([changed] if changed else [])])
+
+    def path_file(self) -> tuple[str, bytes]:
+        """A suffix and content, for `--path`."""
+        if self.keys:
+            return ".toml", Keyframes(keys=self.keys).to_toml().encode()
+        cameras = self.shot.capture_cameras[len(self.shot.opening) :]
+        return ".json", cameras_to_json(cameras, [f"{index:04d}" for index in range(len(cameras))]).encode()
+
+    def keep_keys(self) -> None:
+        """Save keyframes that are about to go, unless they are saved already."""
+        suffix, content = self.path_file()
+        if self.keys and content not in map(Path.read_bytes, self.out.glob("path-*.toml")):
+            self.out.mkdir(parents=True, exist_ok=True)
+            write_bytes(file := self.unused("path", suffix), content)
+            say(f"The keyframes are saved in {file}.")
+
+    def load_path(self, name: str, content: bytes) -> None:
+        self.keep_keys()
+        suffix = Path(name).suffix.lower()
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "path" + (suffix if suffix in (".toml", ".json") else ".txt"))
+            file.write_bytes(content[: LARGEST_TEXT + 1])
+            try:
+                self.follow(open_route(file), amount=1)
+            except InputError as error:
+                raise InputError(str(error).replace(str(file), name)) from error
+
+    def preview(self, frame: int) -> Footage:
+        """A new frame, counted from 1, as `sample` would show it to the model."""
+        frame = min(len(self.shot.opening) + frame, len(self.shot.cameras)) - 1
+        return Take(self.shot, None, Stopwatch()).warp(range(frame, frame + 1))[0]
+
+    def generate(self, on_progress: Callable[[float], object]) -> Path:
+        """Into a new folder. What it imagines joins the world."""
+        self.keep_keys()
+        self._model = self._model or open_model(self.options, self.device)
+        out = self.unused("take", "")
+        options = self.options.model_copy(update={"save_world": True})
+        film(
+            self.shot,
+            self._model,
+            self.route if isinstance(self.route, str) else "the viewer's",
+            out,
+            options,
+            Stopwatch(),
+            on_progress,
+        )
+        self.shot = replace(self.shot, stored=load_world(out / WORLD, self.device))
+        return out
+
+    def unused(self, stem: str, suffix: str) -> Path:
+        """A folder that a cancelled run left with nothing finished counts as unused, so that the run resumes."""
+        paths = (self.out / f"{stem}-{number}{suffix}" for number in count(1))
+        return next(path for path in paths if not (path.is_file() or any(path.glob("[!.]*"))))
