@@ -18,6 +18,7 @@ from msd.viewer.studio import Studio
 from msd_geometry import InputError
 from oracles import pose
 
+BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 QUIET = "--disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
 
 
@@ -80,12 +81,12 @@ def test_only_this_machines_pages_can_connect(viewer):
     assert viewer.server.request_share_url() is None
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+@pytest.mark.skipif(not BROWSER, reason="needs chromium")
 def test_in_a_browser_a_path_is_edited_saved_loaded_cancelled_and_generated(viewer, tmp_path):
     studio = viewer.studio
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET.split())
+        browser = playwright.chromium.launch(executable_path=BROWSER, args=QUIET.split())
         page = browser.new_page(viewport={"width": 700, "height": 1500})
         page.goto(viewer.url)
 

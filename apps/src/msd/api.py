@@ -114,35 +114,26 @@ def _film(take: Take, writer: FootageWriter, scratch: Path, on_progress: Callabl
         say(f"Going on from frame {take.filmed}, where an earlier run stopped.")
     judge = None if shot.truth is None else Judge(shot, shot.truth, Scorer(tally.scores))
     with tqdm(total=len(shot.cameras), initial=tally.filmed, desc="filming", unit="frame") as bar:
-        steps, per_window = count(1), take.model.sampler.steps if take.model else 0
+        steps = count(1)
 
-        def stepped() -> None:
-            bar.set_postfix_str(f"{(step := next(steps))} steps")
-            report((step - 1) % per_window + 1)
-
-        def report(step: int) -> None:
+        def stepped(share: float) -> None:
             """Sampling counts as half of a window's work, and its frames as the rest."""
-            sampled = (
-                len(range(take.filmed, take.window_frames.stop)) * step / per_window
-                if per_window
-                else done - take.filmed
-            )
-            on_progress((take.filmed + (sampled + max(0, done - take.filmed)) / 2) / len(shot.cameras))
+            bar.set_postfix_str(f"{next(steps)} steps")
+            on_progress((take.filmed + share * (take.window_frames.stop - take.filmed) / 2) / len(shot.cameras))
 
-        take.on_step, done = stepped, take.filmed
+        take.on_step = stepped
         while not take.finished:
             first_new = take.filmed
             with writer.window(tally.windows):
                 for footage in chain(() if tally.windows else take.opening(), take.next_window()):
                     if footage.first >= first_new:
                         tally.seen_frames += float(footage.coverage.mean((1, 2)).sum())
+                        on_progress((footage.span.stop + take.window_frames.stop) / 2 / len(shot.cameras))
                     with stopwatch("scoring"):
                         truth = None if judge is None else judge.score(footage)
                     with stopwatch("writing"):
                         writer.add(footage, truth)
                     bar.update(len(footage.output))
-                    done = footage.span.stop
-                    report(per_window if done > take.filmed else 0)
             if take.trust is not None:
                 tally.trusted_frames += take.trust.new * (take.filmed - first_new)
                 tally.doubted_frames += take.trust.doubted * (take.filmed - first_new)

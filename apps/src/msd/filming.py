@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 import torch
 import torch.nn.functional as F
@@ -78,8 +79,8 @@ class Take:
     stopwatch: Stopwatch
     world_wanted: bool = True
     """Whether anything reads the world after the last window."""
-    on_step: Callable[[], object] = lambda: None
-    """Called after each step of the sampler."""
+    on_step: Callable[[float], object] = lambda _: None
+    """Called after each step of the sampler, with the share of them that is done."""
     world: World = field(init=False)
     context: Tensor = field(init=False)
     """The last frames, as bytes."""
@@ -152,7 +153,8 @@ class Take:
             if (correction := model.correct(window, conditioning, sampler)) is not None:
                 conditioning, sampler = correction.conditioning, correction.settings
                 self.keep_points(correction.kept_points)
-            sampled = sample_keyframes(model.weights, conditioning, sampler, lambda _: self.on_step())
+            shares = (step / sampler.steps for step in count(1))
+            sampled = sample_keyframes(model.weights, conditioning, sampler, lambda _: self.on_step(next(shares)))
         first_new, every_frame = (len(self.context) - 1) // STRIDE + 1, layout.kind == "causal"
         world, self.trust = self.world, _trust(conditioning, correction, first_new)
         uncertainty = None if correction is None else correction.uncertainty
@@ -184,11 +186,8 @@ class Take:
             layered = observed if earlier is None else overlay(observed, splat(earlier, cameras))
             found = layered.without_coarse()
             knownness = pixel_knownness(found)
-        return (
-            Footage(span.start, found.colour, found.colour, knownness, observed.colour, observed.coverage),
-            observed,
-            layered,
-        )
+        footage = Footage(span.start, found.colour, found.colour, knownness, observed.colour, observed.coverage)
+        return footage, observed, layered
 
     def _film(self, span: range, start: int, imagined: Imagined | None) -> Footage:
         """`span` lies between two keyframes of the window that begins at `start`."""

@@ -59,7 +59,7 @@ class Scene:
         shot = self._studio.shot
         cameras = shot.cameras[len(shot.opening) - 1 :]
         centres = cameras.centres.numpy() / shot.world.unit
-        self._scene.add_line_segments("/path", np.stack([centres[:-1], centres[1:]], 1), PATH)
+        self._scene.add_line_segments("/path", np.stack([centres[:-1], centres[1:]], 1), PATH, thickness=0.004)
         for handle in self._keys:
             handle.remove()
         self._keys = []
@@ -77,7 +77,7 @@ class Scene:
         (height, width), (wxyz, position) = camera.size, self.placed(camera)
         fov = 2 * np.arctan(height / 2 / float(camera.intrinsics[0, 1]))
         return self._scene.add_camera_frustum(
-            name, fov, width / height, scale=scale, color=colour, wxyz=wxyz, position=position
+            name, fov, width / height, scale=scale, thickness=scale / 20, color=colour, wxyz=wxyz, position=position
         )
 
 
