@@ -202,7 +202,7 @@ def test_only_the_same_run_resumes_and_others_start_from_it(train):
         train(batch=2)
     onward = train("onward", "expE", init=str(folder), steps=1, learning_rate=1e-9, backbone=None)
     assert torch.equal(weights(onward)["warp_in.weight"], weights(folder)["warp_in.weight"])
-    shutil.rmtree(folder / "state")
+    shutil.rmtree(latest_state(folder / "state"))
     with pytest.raises(InputError, match="already holds a checkpoint"):
         train()
 

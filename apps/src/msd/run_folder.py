@@ -15,6 +15,8 @@ from msd_model.checkpoint import MANIFEST
 from msd_train.run_state import latest_state, read_position
 
 RUN, STATE, LOGS, VALIDATION, LOCK = "run.json", "state", "logs", "validation", ".lock"
+UNSAVED = ".unsaved"
+"""There until the first state is whole. A checkpoint with neither has lost its state, and is not trained over."""
 FORMAT_VERSION = 1
 
 
@@ -42,7 +44,7 @@ def choose_folder(out: Path | None, name: str, run: Run) -> Path:
                 f"--out {out}: it already holds a checkpoint, trained with {key.replace('_', ' ')} {earlier.get(key)} "
                 f"and not {run.settings.get(key)}. Repeat its options to resume it, or start from it with --init"
             )
-        if latest_state(out / STATE) or (out / STATE).is_dir():
+        if latest_state(out / STATE) or (out / UNSAVED).exists():
             return out
     for folder in _usual_folders(name) if out is None else ():
         if not _holds_weights(folder):
@@ -62,7 +64,8 @@ def claimed(folder: Path, run: Run) -> Iterator[None]:
         raise InputError(f"{folder}: another run is training in it; choose another --out") from error
     try:
         write_json(folder / RUN, run)
-        (folder / STATE).mkdir(exist_ok=True)
+        if not latest_state(folder / STATE):
+            (folder / UNSAVED).touch()
         yield
     finally:
         lock.release()

@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from torch.utils.tensorboard import SummaryWriter
 
 from msd.pictures import save_picture, spread, strip
-from msd.run_folder import LOGS, STATE, VALIDATION, choose_folder, claimed
+from msd.run_folder import LOGS, STATE, UNSAVED, VALIDATION, choose_folder, claimed
 from msd.runtime import choose_device, describe_device, hushed, peak_gpu_memory, say
 from msd.settings import ExperimentName, TrainOptions
 from msd.training_plan import Plan, plan_training
@@ -96,6 +96,8 @@ class _Keeper:
             if validates:
                 self._validate(model, at)
         save_state(self.folder / STATE, self.trainer.optimiser, at, self.trainer.ranks)
+        if model is not None:
+            (self.folder / UNSAVED).unlink(missing_ok=True)
 
     @property
     def _part(self) -> str:

@@ -66,61 +66,59 @@ def plan_training(name: ExperimentName, options: TrainOptions) -> Plan:
     """The model is on the CPU."""
     experiment, cache = _chosen(Experiment, EXPERIMENTS[name].model_dump(), options), _open_cache(options)
     start = _starting_model(options, experiment, cache)
-    pretrained = start.dit if start else None
     if start is not None and experiment.doubts:
-        # A frozen model goes on being sampled as it was trained.
-        clips = experiment.clips.model_copy(
-            update={"size": working_size(DEFAULT_SIZE, start.defaults.pixels, start.codec.layout)}
-        )
-        inherited = start.defaults.model_dump(include={"shift", "trusted_start", "trust"})
-        inherited |= {"calendars": (start.defaults.calendar,), "clips": clips}
-        experiment = _chosen(Experiment, experiment.model_dump() | inherited, options)
-    is_wan = bool(pretrained.config.text_channels) if pretrained else options.backbone == "wan"
-    backbone = "wan" if is_wan else "small"
-    if options.backbone not in (None, backbone):
-        raise InputError(f"--backbone {options.backbone}: --init {options.init} has the {backbone} backbone")
-    if options.lora and not (is_wan or pretrained):
-        raise InputError("--lora adapts trained weights: use it with --backbone wan or --init")
-    if options.base and not is_wan:
-        raise InputError("--base gives Wan's weights: use it with --backbone wan")
-    if is_wan and cache is None:
-        raise InputError("the Wan backbone trains on a cache: make one with `msd prepare`, and pass it as --data")
-    if is_wan and cache and not pretrained:
-        pretrained = load_wan_transformer(
-            hub.fetch_parts(options.base or cache.header.base, ["transformer"]) / "transformer"
-        )
-    codec_folder = (
-        cache.folder / CODEC if cache else find_checkpoint(options.init or options.codec or "small", "--codec")
-    )
-    codec = start.codec if start else load_codec(codec_folder)
+        experiment = _chosen(Experiment, experiment.model_dump() | _inherited(start, experiment), options)
+    backbone, pretrained = _backbone(options, start, cache)
+    source = cache.folder / CODEC if cache else find_checkpoint(options.init or options.codec or "small", "--codec")
+    manifest, codec = read_manifest(source), start.codec if start else load_codec(source)
     if cache is None and not isinstance(codec, KeyframeCodec):
-        raise InputError(f"{codec_folder} uses Wan's autoencoder, so it trains on a cache: pass one as --data")
-    model = new_model(experiment, codec, options.seed, pretrained)
+        raise InputError(f"{source} uses Wan's autoencoder, so it trains on a cache: pass one as --data")
+    model = replace(new_model(experiment, codec, options.seed, pretrained), training=(start or manifest).training)
+    model = model if cache is None else _fitted_to(model, cache, options.base)
     _route(model.dit, options.routing)
-    manifest = read_manifest(codec_folder)
-    history = manifest.training if start is None else start.training
-    model = replace(model if cache is None else _fitted_to(model, cache, options.base), training=history)
 
     defaults: dict[str, Any] = {"excerpts": model.dit.config.routing is None} | (FROM_CACHE if cache else {})
-    if is_wan:
+    if backbone == "wan":
         defaults |= FOR_WAN | (FOR_WAN_LORA if options.lora else {}) | ({} if options.minutes else {"steps": WAN_STEPS})
     if experiment.doubts:
         defaults |= FOR_HEAD
-    settings = (
-        _chosen(Recipe, defaults, options),
-        _chosen(Economy, defaults, options),
-        _chosen(Budget, defaults, options),
-    )
     return Plan(
-        name,
-        backbone,
-        options.init or ("Wan's weights" if is_wan else "scratch"),
-        experiment,
-        *settings,
-        model,
-        cache,
-        manifest.codec.files,
+        name=name,
+        backbone=backbone,
+        start=options.init or ("Wan's weights" if pretrained else "scratch"),
+        experiment=experiment,
+        recipe=_chosen(Recipe, defaults, options),
+        economy=_chosen(Economy, defaults, options),
+        budget=_chosen(Budget, defaults, options),
+        model=model,
+        cache=cache,
+        codec_files=manifest.codec.files,
     )
+
+
+def _backbone(options: TrainOptions, start: Model | None, cache: ClipCache | None) -> tuple[str, DiT | None]:
+    """Its name, and the weights to begin with."""
+    backbone = ("wan" if start.dit.config.text_channels else "small") if start else options.backbone or "small"
+    if options.backbone not in (None, backbone):
+        raise InputError(f"--backbone {options.backbone}: --init {options.init} has the {backbone} backbone")
+    if backbone == "small":
+        if options.lora and start is None:
+            raise InputError("--lora adapts trained weights: use it with --backbone wan or --init")
+        if options.base:
+            raise InputError("--base gives Wan's weights: use it with --backbone wan")
+    elif cache is None:
+        raise InputError("the Wan backbone trains on a cache: make one with `msd prepare`, and pass it as --data")
+    elif start is None:
+        folder = hub.fetch_parts(options.base or cache.header.base, ["transformer"])
+        return backbone, load_wan_transformer(folder / "transformer")
+    return backbone, start.dit if start else None
+
+
+def _inherited(frozen: Model, experiment: Experiment) -> dict[str, Any]:
+    """A frozen model goes on being sampled as it was trained."""
+    size = working_size(DEFAULT_SIZE, frozen.defaults.pixels, frozen.codec.layout)
+    fields = {"calendars": (frozen.defaults.calendar,), "clips": experiment.clips.model_copy(update={"size": size})}
+    return fields | frozen.defaults.model_dump(include={"shift", "trusted_start", "trust"})
 
 
 def _chosen(kind: type[Chosen], defaults: dict[str, Any], options: TrainOptions) -> Chosen:

@@ -87,5 +87,7 @@ def _solid_views(stored: StoredWorld, imagined: bool) -> Iterator[tuple[Cameras,
 def _save(write: Any, geometry: Any, stored: StoredWorld, path: Path) -> None:
     if geometry.is_empty():
         raise ValueError("no surface is certain enough to export; a smaller --voxel may help")
+    colours = np.asarray(geometry.vertex_colors if hasattr(geometry, "triangles") else geometry.colors)
+    colours.clip(0, 1, out=colours)  # averaging can round just past 1, which Open3D warns of
     if not write(str(path), geometry.transform(stored.opening_cameras.world_from_camera[0].numpy())):
         raise OSError(f"{path} cannot be written")

@@ -60,6 +60,17 @@ class Views:
         return Views(self.cameras[views], change(self.images), change(self.depth), confidence, error, exposure)
 
 
+def to_nearness(inverse_depth: Tensor) -> Tensor:
+    """0 at the sky, a half at the scene's median depth, and 1 at the camera."""
+    return inverse_depth / (1 + inverse_depth)
+
+
+def from_nearness(nearness: Tensor, furthest: float) -> Tensor:
+    """Inverse depth in scene depths, kept finite."""
+    nearness = nearness.clamp(furthest, 0.97)
+    return nearness / (1 - nearness)
+
+
 def scene_depth(depth: Float[Tensor, "*pixels"]) -> float:
     """The median depth, sky apart."""
     measured = depth[depth > 0]

@@ -9,7 +9,7 @@ from msd_geometry.cameras import Cameras
 from msd_geometry.free_space import FreeSpace, retreat
 from msd_geometry.images import blur_images, fill_holes, resize_images
 from msd_geometry.splat import Warp, overlay, splat
-from msd_geometry.views import Views
+from msd_geometry.views import Views, from_nearness, to_nearness
 from msd_geometry.world import World
 
 IMAGINED_CONFIDENCE = 0.8
@@ -60,11 +60,10 @@ def write_back(
 def join_depth(imagined: Float[Tensor, "frames height width"], known: Warp) -> Float[Tensor, "frames height width"]:
     """Imagined inverse depth, in scene depths, bent smoothly so that it meets the known depth at each hole's rim."""
     coverage = known.coverage[:, None]
-    nearness, target = (each[:, None] / (1 + each[:, None]) for each in (imagined, known.inverse_depth))
+    nearness, target = (to_nearness(each[:, None]) for each in (imagined, known.inverse_depth))
     # Nearness bends the sky and a table top by comparable amounts, which neither depth nor its inverse does.
     bent = nearness + fill_holes((target - nearness) * coverage, coverage, empty=0)
-    joined = torch.lerp(blur_images(bent, DEPTH_BLUR), target, coverage).clamp(FURTHEST, 0.97)
-    return (joined / (1 - joined))[:, 0]
+    return from_nearness(torch.lerp(blur_images(bent, DEPTH_BLUR), target, coverage), FURTHEST)[:, 0]
 
 
 def _patch(

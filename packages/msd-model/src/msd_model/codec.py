@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from msd_evidence import pixel_knownness
 from msd_geometry import Settings, Warp
 from msd_geometry.splat import HOLE_GRAY
+from msd_geometry.views import from_nearness, to_nearness
 from msd_schedule import TokenLayout
 
 Pixels = Float[Tensor, "frames 4 height width"]
@@ -27,13 +28,11 @@ _CHANNEL_GAIN = (1.3, 1.8, 1.8, 2.5) + (1.0,) * (LATENT_CHANNELS - 4)
 def to_pixels(
     colour: Float[Tensor, "frames 3 height width"], inverse_depth: Float[Tensor, "frames height width"]
 ) -> Pixels:
-    """Nearness is d / (1 + d) for inverse depth d: 0 at the sky, a half at the scene's median depth."""
-    return torch.cat([colour, (inverse_depth / (1 + inverse_depth))[:, None]], 1)
+    return torch.cat([colour, to_nearness(inverse_depth)[:, None]], 1)
 
 
 def from_pixels(pixels: Pixels) -> tuple[Float[Tensor, "frames 3 height width"], Float[Tensor, "frames height width"]]:
-    nearness = pixels[:, 3].clamp(1e-4, 0.97)
-    return pixels[:, :3].clamp(0, 1), nearness / (1 - nearness)
+    return pixels[:, :3].clamp(0, 1), from_nearness(pixels[:, 3], 1e-4)
 
 
 def make_guide(warp: Warp) -> Guide:

@@ -11,7 +11,7 @@ from msd_geometry.poses import make_poses, nearest_rotation
 from msd_geometry.sources.epipolar import adjust_cameras, fit_matches
 from msd_geometry.sources.interface import Observation, Placement
 from msd_geometry.sources.matching import Array, Matches
-from msd_geometry.sources.placing import placed_frame
+from msd_geometry.sources.placing import is_plausible_focal, placed_frame
 
 FOCAL_SLACK = 0.1
 
@@ -35,7 +35,7 @@ def solve_panorama(observation: Observation) -> Panorama:
     known_lens = any(capture.posed([frame]) for frame in observation.frames)
     cameras = adjust_cameras(cameras, flat, (0.3, 0, 0 if known_lens else FOCAL_SLACK), np.zeros(len(flat)))
     errors = flat.pair_medians(fit_matches(cameras, flat, np.zeros(len(flat))).error)
-    if not 0.15 < cameras.intrinsics[0, 0] / max(size) < 20:
+    if not is_plausible_focal(float(cameras.intrinsics[0, 0]), size):
         return Panorama(Placement({}, {}, "nothing"), np.inf)
     frames = {}
     for view in rotations:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from jaxtyping import Float64
 from torch import Tensor
 
+from msd_geometry.cameras import Size
 from msd_geometry.captures import Capture, Frame, Lens
 from msd_geometry.captures.lens import same_shape
 from msd_geometry.sources.interface import Observation
@@ -19,6 +20,11 @@ def lens_groups(observation: Observation) -> list[int]:
         (round(focal), round(frame.size[0] / frame.size[1], 1)) for focal, frame in zip(focals, frames, strict=True)
     ]
     return [groups.setdefault(key, len(groups)) for key in keys]
+
+
+def is_plausible_focal(focal: float, size: Size) -> bool:
+    """A solver that has run away gives one that no lens has."""
+    return 0.15 < focal / max(size) < 20
 
 
 def placed_frame(capture: Capture, index: int, world_from_camera: Float64[Tensor, "4 4"], lens: Lens) -> Frame:

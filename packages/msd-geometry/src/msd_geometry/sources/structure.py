@@ -13,7 +13,7 @@ from tqdm import tqdm
 from msd_geometry.captures.lens import Lens
 from msd_geometry.poses import make_poses
 from msd_geometry.sources.interface import Observation, Placement
-from msd_geometry.sources.placing import lens_groups, placed_frame
+from msd_geometry.sources.placing import is_plausible_focal, lens_groups, placed_frame
 
 FIRST_PAIR_DEGREES = (10.0, 3.0, 1.0)
 """The parallax asked of the first two views, tried in turn."""
@@ -120,7 +120,7 @@ def _placement(observation: Observation, model: pycolmap.Reconstruction) -> Plac
     for image in map(model.image, model.reg_image_ids()):
         matrix, (focal, cx, cy, k1) = image.cam_from_world().matrix(), model.camera(image.camera_id).params.tolist()
         points = [model.point3D(point.point3D_id).xyz for point in image.get_observation_points2D()]
-        if len(points) >= 10 and 0.15 < focal / max(observation.feature_size) < 20:
+        if len(points) >= 10 and is_plausible_focal(focal, observation.feature_size):
             frame = observation.frames[image.image_id - 1]
             pose = torch.inverse(make_poses(matrix[None, :, :3], matrix[None, :, 3]))[0]
             lens = replace(Lens(observation.feature_size, focal, focal, cx, cy), radial=(k1,))
