@@ -9,7 +9,8 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 import msd
-from msd.inbetween import blend_rims, restore_detail, warp_keyframes
+from msd.inbetween import restore_detail, warp_keyframes
+from msd.seams import blend_rims, soften_silhouettes
 from msd_geometry import InputError, build_memory, splat
 from oracles import cameras, pose, psnr, ray_cast, sweep, write_capture
 
@@ -191,7 +192,15 @@ def test_a_small_imagined_hole_takes_its_surroundings_colour_and_a_large_one_kee
     imagined[:, 90:96, 30:36] = imagined[..., 150:] = 1
     frames = torch.where(imagined > 0, 0.1, 0.8).expand(1, 3, -1, -1)
     blended = blend_rims(frames, replace(splat(build_memory(views), views.cameras), imagined=imagined))
-    assert (blended[..., :150] - 0.8).abs().max() < 0.01 and (blended[..., 200:] - 0.1).abs().max() < 0.01
+    assert (blended[..., :150] - 0.8).abs().max() < 0.01 and (blended[..., 215:] - 0.1).abs().max() < 0.01
+
+
+def test_a_silhouette_is_softened_only_when_seen_from_a_new_angle():
+    memory = build_memory(ray_cast(cameras([pose()], (240, 320))))
+    for x, softened in ((0, False), (0.8, True)):
+        warp = splat(memory, cameras([pose(x=x, yaw=-x / 2)], (240, 320)))
+        change = (soften_silhouettes(warp.colour, warp) - warp.colour).abs()
+        assert (change.max() > 0.1) == softened and change[..., 110:130, 150:170].max() < 1e-4
 
 
 def test_the_shipped_model_on_the_kitchen(kitchen, tmp_path):

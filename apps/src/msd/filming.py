@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from msd.inbetween import blend_rims, keep_imagined, restore_detail, warp_keyframes
+from msd.inbetween import keep_imagined, restore_detail, warp_keyframes
 from msd.models import ChosenModel
 from msd.pictures import to_bytes
 from msd.runtime import Stopwatch
+from msd.seams import blend_rims, soften_silhouettes
 from msd.shot import Shot
 from msd_evidence import pixel_knownness
 from msd_geometry import Size, Views, Warp, World, overlay, splat, tensor_record, write_back
@@ -217,7 +218,9 @@ class Take:
                 knownness,
                 zoom,
             )
-            return replace(footage, output=blend_rims(keep_imagined(frames, layered), layered))
+            return replace(
+                footage, output=soften_silhouettes(blend_rims(keep_imagined(frames, layered), layered), layered)
+            )
 
 
 def _trust(conditioning: Conditioning, correction: Correction | None, first_new: int) -> Trust:

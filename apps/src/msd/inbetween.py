@@ -15,12 +15,8 @@ DEPTH_AGREEMENT = 0.15
 """The relative difference in depth at which a keyframe probably shows another surface."""
 DETAIL_SCALE = 1.0
 """In keyframe pixels. The model decides what is coarser than this, and the warp what is finer."""
-BELIEF = 0.35
-"""The share of the model's changes to seen pixels that is kept."""
-RIM = 0.05
-"""As a share of the frame's short side. The reach of a pixel's surroundings."""
-RIM_PULL, RIM_FADE = 3.0, 1.3
-"""Times the observed share of a pixel's surroundings: how far its colour is pulled, and its texture faded."""
+BELIEF = 0.15
+"""The share of the small model's changes to seen pixels that is kept. On real footage, more does harm."""
 OVERRULED = 0.2
 """Where the model's colour differs from the warp's by this much, half of the warp's detail is taken for a fault."""
 
@@ -66,8 +62,8 @@ def restore_detail(frames: Frames, warp: Warp, knownness: Float[Tensor, "frames 
     coverage = warp.coverage[:, None]
     difference = (warp.colour - frames) * coverage
     coarse, nearby = blur_images(torch.cat([difference, coverage], 1), DETAIL_SCALE * zoom).split([3, 1], 1)
-    detail = difference - coarse / nearby.clamp(min=1e-3)
-    disagreement = blur_images(difference.square().mean(1, keepdim=True), zoom / 2) / OVERRULED**2
+    coarse = coarse / nearby.clamp(min=1e-3)
+    detail, disagreement = difference - coarse, coarse.square().mean(1, keepdim=True) / OVERRULED**2
     trust = (knownness[:, None] / CalendarSettings.trust_threshold).clamp(max=1) * nearby / (1 + disagreement)
     restored: Tensor = (frames + trust * detail).clamp(0, 1)
     return restored
@@ -79,20 +75,3 @@ def keep_imagined(frames: Frames, warp: Warp) -> Frames:
         return frames
     change = (warp.colour - frames) * warp.imagined[:, None]
     return (frames + fill_holes(change, warp.coverage[:, None], empty=0)).clamp(0, 1)
-
-
-def blend_rims(frames: Frames, warp: Warp) -> Frames:
-    """A small hole may show a surface that was imagined far behind it, which would look like a stain."""
-    observed, size = (warp.coverage - warp.imagined)[:, None], frames.shape[2:]
-    if observed.all():
-        return frames
-    planes = F.avg_pool2d(torch.cat([frames * observed, observed, frames * (1 - observed)], 1), 4, ceil_mode=True)
-    around, share, own = planes.split([3, 1, 3], 1)
-    sigma = RIM * min(size) / 4
-    nearby = blur_images(share, sigma)
-    target = fill_holes(around / share.clamp(min=1e-6), share)
-    own, rest = blur_images(torch.cat([own, 1 - share], 1), sigma / 3).split([3, 1], 1)
-    shift = (target - own / rest.clamp(min=1e-3)) * (RIM_PULL * nearby).clamp(max=1) * (rest > 1e-3)
-    shift, nearby = F.interpolate(torch.cat([shift, nearby], 1), size, mode="bilinear").split([3, 1], 1)
-    blended = torch.lerp(frames + shift, fill_holes(frames, observed), (RIM_FADE * nearby).clamp(max=1))
-    return torch.lerp(blended, frames, observed).clamp(0, 1)

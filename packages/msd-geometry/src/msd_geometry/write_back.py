@@ -6,6 +6,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from msd_geometry.cameras import Cameras
+from msd_geometry.exemplars import repaint
 from msd_geometry.free_space import FreeSpace, retreat
 from msd_geometry.images import blur_images, fill_holes, resize_images
 from msd_geometry.splat import Warp, overlay, splat
@@ -24,6 +25,8 @@ COLOUR_PULL = 0.7
 COARSE, HOLD_BLUR = (24, 24), 2.5
 """The grid on which overall colours are compared, and how many of its cells they are blurred over."""
 SLOPE_SPREAD = 0.15
+REPAINTED = 0.55
+"""The share of a patch that comes from the observed pictures. With more, their patterns cover whole walls."""
 INHERITED = 0.6
 """The share of a coarse surface's colour that its finer points keep. All of it would average out to fog."""
 FURTHEST = 1e-3
@@ -31,13 +34,13 @@ FURTHEST = 1e-3
 
 
 def write_back(
-    world: World, frames: Views, known: Warp, path: Float[Tensor, "places 3"], recolour: bool = True
+    world: World, frames: Views, known: Warp, path: Float[Tensor, "places 3"], retouch: bool = True
 ) -> World:
     """Add what `frames` show and the world lacks. `known` is the world from their cameras, and `path` is kept clear.
 
     A model's frames disagree a little, so each place is taken from one only. The frame with most to add goes first,
     which makes a few whole patches where filming order would make many slivers. Frames that are shown as they are
-    must not be `recolour`ed, or the world would differ from the video.
+    take no `retouch`, or the world would differ from the video.
     """
     patches: list[Views] = []
     unused = torch.ones(len(frames.cameras), device=frames.depth.device)
@@ -51,7 +54,7 @@ def write_back(
         # What this window's other cameras will show must not be hidden either.
         shown = FreeSpace.seen_by(frames.cameras, known.depth(world.unit))
         free = world.free_around(frames.cameras[[frame]]) + shown
-        patch = _patch(frames[[frame]], known[frame : frame + 1], wanted[frame], free, path, world, recolour)
+        patch = _patch(frames[[frame]], known[frame : frame + 1], wanted[frame], free, path, world, retouch)
         if patch is not None:
             patches.append(patch)
             known = overlay(known, splat(world.lift(patch), frames.cameras), refining=True)
@@ -67,7 +70,7 @@ def join_depth(imagined: Float[Tensor, "frames height width"], known: Warp) -> F
 
 
 def _patch(
-    frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Tensor, world: World, recolour: bool
+    frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Tensor, world: World, retouch: bool
 ) -> Views | None:
     (height, width), unit = frame.cameras.size, world.unit
     factor = OVERSAMPLING if height * width < FINE_ENOUGH else 1
@@ -77,7 +80,7 @@ def _patch(
     differs = (known.colour - frame.images) * torch.where(known.too_coarse, INHERITED, known.imagined)[:, None]
     seam, nearby = blur_images(torch.cat([differs, coverage], 1), SEAM_BLUR).split([3, 1], 1)
     colour = (frame.images + fill_holes(seam / nearby.clamp(min=1e-3), coverage, empty=0)).clamp(0, 1)
-    if recolour:
+    if retouch:
         colour = _held_to_scene(colour, coverage, _usual_colours(world.seen, frame.cameras))
     depth = unit / F.interpolate(join_depth(unit / frame.depth, known)[None], camera.size, mode="bilinear")[0]
     # An overlap with what is there leaves no crack when the camera moves.
@@ -89,7 +92,10 @@ def _patch(
     if (kept & inner).float().mean() < SMALLEST_PATCH:
         return None
     depth = torch.where(kept, placed, depth * ~inner)
-    return Views(camera, resize_images(colour, camera.size), depth, IMAGINED_CONFIDENCE * kept).halved()
+    colour = resize_images(colour, camera.size)
+    if retouch:
+        colour = colour.lerp(repaint(colour, inner[None].float(), world.seen.images), REPAINTED)
+    return Views(camera, colour, depth, IMAGINED_CONFIDENCE * kept).halved()
 
 
 def _usual_colours(seen: Views, cameras: Cameras) -> Float[Tensor, "views 3 height width"]:
