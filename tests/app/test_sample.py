@@ -65,7 +65,7 @@ def test_replacing_the_future_with_noise_changes_no_output_pixel(run, capture, t
 
 
 def test_the_same_seed_gives_the_same_video_and_other_settings_do_not(run, capture, tmp_path):
-    variants = {"first": {}, "again": {}, "seed": {"seed": 1}, "calendar": {"calendar": "hold"}}
+    variants = {"first": {}, "again": {}, "seed": {"seed": 1}, "calendar": {"calendar": "sync"}}
     for name, changes in variants.items():
         run(capture, name, **changes)
     first, again, seed, calendar = ((tmp_path / name / "video.mp4").read_bytes() for name in variants)

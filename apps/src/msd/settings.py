@@ -136,7 +136,7 @@ class EvalOptions(ModelOptions):
     seeds: int = Field(1, ge=1)
     """How many, from --seed on."""
     compare: tuple[str, ...] = ()
-    """Variants of these options to pair with them, such as calendar=hold or "model=runs/next steps=8"."""
+    """Variants of these options to pair with them, such as calendar=sync or "model=runs/next steps=8"."""
     size: Annotated[Size | None, _HEIGHT_BY_WIDTH] = None
     """Of the video benchmark, as for sample."""
     away: int = Field(400, ge=128, le=100_000)

@@ -140,7 +140,7 @@ def _variant(options: EvalOptions, text: str) -> ModelOptions:
     with blaming(f"--compare {text}"):
         words = [word.partition("=") for word in shlex.split(text)]
         if not (words and all(equals for _, equals, _ in words)):
-            raise ValueError("expected options as NAME=VALUE, such as calendar=hold")
+            raise ValueError("expected options as NAME=VALUE, such as calendar=sync")
         changes = {name.replace("-", "_"): value for name, _, value in words}
         if {"seed", "device"} & set(changes):
             raise ValueError("paired methods share their seeds and their device")

@@ -15,8 +15,8 @@ from msd_model.sampling import SamplerSettings, seeded_noise
 from msd_model.text import padded
 from msd_schedule import CalendarSettings, add_noise
 
-DOUBTED_VARIANCE = 1.0
-"""Latents have about unit variance, so a memory that errs by more tells the model nothing."""
+DOUBTED_VARIANCE = 3.0
+"""An independent sample misses the truth by twice the latents' variance, so a lesser fault is better kept."""
 SAME_SURFACE = 0.07
 """In relative depth."""
 

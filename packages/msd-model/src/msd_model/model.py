@@ -33,7 +33,7 @@ def mixed_precision(device: torch.device, precision: Precision = "auto") -> torc
 
 
 class SamplingDefaults(Settings):
-    calendar: CalendarName = "sync"
+    calendar: CalendarName = "hold"
     shift: float = Field(3.0, gt=0)
     trusted_start: float = Field(CalendarSettings.trusted_start, gt=0, le=1)
     """τ of trusted tokens."""

@@ -39,7 +39,7 @@ EXPERIMENTS: dict[ExperimentName, Experiment] = {
     "expF_sync": Experiment(calendars=("sync",)),
     "expJ": Experiment(calendars=("continuous",)),
     "mixed": Experiment(
-        calendars=("sync", "hold", "continuous"), clips=ClipSettings(fewest_observed=1, portrait_share=0.25)
+        calendars=("hold", "sync", "continuous"), clips=ClipSettings(fewest_observed=1, portrait_share=0.25)
     ),
     "expI": Experiment(calendars=("sync",), rehearsal=0, doubts="memory", clips=ClipSettings(faults=TRAINED_FAULTS)),
 }
