@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,9 @@ QUICK_DEMO = ["demo", "--size", "96x160", "--frames", "25", "--steps", "2"]
 
 
 def run(*command: object, inside: Path) -> None:
-    subprocess.run([str(word) for word in command], cwd=inside, check=True)
+    words = [str(word) for word in command]
+    if subprocess.run(words, cwd=inside, check=False).returncode:
+        raise SystemExit(f"failed: {shlex.join(words)}")
 
 
 def uv(*arguments: object, inside: Path) -> None:

@@ -44,23 +44,23 @@ class Options(BaseModel):
 class ShotOptions(Options):
     """What is observed, and what is written."""
 
-    frames: int = Field(81, ge=2, le=MOST_FRAMES)
+    frames: int = Field(default=81, ge=2, le=MOST_FRAMES)
     """Length of the whole video, observation included. A path that ends early gives fewer."""
     size: Annotated[Size | None, _HEIGHT_BY_WIDTH] = None
     """Of the video. By default 480x832, or 832x480 for a portrait capture."""
-    fps: int = Field(16, ge=1, le=240)
+    fps: int = Field(default=16, ge=1, le=240)
     """Frames a second."""
-    observe: int | None = Field(None, ge=1, le=MOST_VIEWS)
+    observe: int | None = Field(default=None, ge=1, le=MOST_VIEWS)
     """How many consecutive frames of the capture open the video. By default 18, or all of a shorter capture."""
-    last_observed: Annotated[int | None, tyro.conf.arg(name="from")] = Field(None, ge=0)
+    last_observed: Annotated[int | None, tyro.conf.arg(name="from")] = Field(default=None, ge=0)
     """The last observed frame, counted from 0. By default the observation is the start of the capture."""
-    memory_views: int | None = Field(None, ge=1, le=MOST_VIEWS)
+    memory_views: int | None = Field(default=None, ge=1, le=MOST_VIEWS)
     """The most views in the memory: the observed ones and, by default, 14 from the rest. Not with --path capture."""
     geometry: Geometry = "auto"
     """Where depth and missing poses come from. auto: vggt if installed, else the capture's own depth, else stereo."""
     fresh_geometry: bool = False
     """Work out the geometry anew, and keep none of it for later runs."""
-    amount: float = Field(1, ge=-20, le=20)
+    amount: float = Field(default=1, ge=-20, le=20)
     """Scales the camera move. A negative amount goes the other way."""
     anchor: Literal["auto", "world", "start"] = "auto"
     """Whether a camera file is in the capture's world, or a move to make from the last observed camera."""
@@ -90,25 +90,25 @@ class ModelOptions(Options):
     """A diffusers folder or hub id: the weights of vace, or the text encoder of a Wan checkpoint."""
     calendar: CalendarName | None = None
     """Which tokens commit when. By default, the calendar that the checkpoint names."""
-    steps: int = Field(24, ge=1, le=1000)
+    steps: int = Field(default=24, ge=1, le=1000)
     """Each is one forward pass of the transformer, or two with guidance."""
-    seed: int = Field(0, ge=0, lt=2**62)
+    seed: int = Field(default=0, ge=0, lt=2**62)
     """The same seed gives the same video."""
-    prompt: str | None = Field(None, max_length=LONGEST_PROMPT)
+    prompt: str | None = Field(default=None, max_length=LONGEST_PROMPT)
     """What the video shows, for Wan and VACE. By default, the one that the model was trained with."""
-    negative_prompt: str | None = Field(None, max_length=LONGEST_PROMPT)
+    negative_prompt: str | None = Field(default=None, max_length=LONGEST_PROMPT)
     """What guidance steers away from."""
-    guidance: float | None = Field(None, ge=1, le=30)
+    guidance: float | None = Field(default=None, ge=1, le=30)
     """How hard to follow the prompt. 1 is no guidance. By default 1, or 5 for vace."""
     fast: bool = False
     """Approximate: --retire, --fp8 where the hardware has it, and Wan's encoder in bf16."""
-    routing: float | None = Field(None, gt=0, le=1)
+    routing: float | None = Field(default=None, gt=0, le=1)
     """Approximate: attend to only this share of the clip. By default, as the checkpoint was trained."""
     retire: bool = False
     """Approximate: compute no more for tokens that have committed."""
     fp8: bool = False
     """Approximate: run the blocks' linear layers in FP8."""
-    trusted_start: float | None = Field(None, gt=0, le=1)
+    trusted_start: float | None = Field(default=None, gt=0, le=1)
     """τ: the noise level at which trusted tokens start. By default, as the checkpoint was trained."""
     trust: Literal["regions", "tokens"] | None = None
     """Whether a token is trusted by its region's knownness or by its own."""
@@ -126,20 +126,20 @@ class SampleOptions(ShotOptions, ModelOptions):
 
 class EvalOptions(ModelOptions):
     benchmark: tuple[Literal["video", "keyframes", "moving_back", "multi_visit"], ...] = Field(
-        ("video", "moving_back"), min_length=1
+        default=("video", "moving_back"), min_length=1
     )
     """video scores the final frames against the truth, and keyframes the model's own. The others leave and return."""
-    scenes: int = Field(4, ge=0)
+    scenes: int = Field(default=4, ge=0)
     """How many held-out procedural scenes."""
     captures: tuple[Path, ...] = ()
     """Real captures to score too."""
-    seeds: int = Field(1, ge=1)
+    seeds: int = Field(default=1, ge=1)
     """How many, from --seed on."""
     compare: tuple[str, ...] = ()
     """Variants of these options to pair with them, such as calendar=sync or "model=runs/next steps=8"."""
     size: Annotated[Size | None, _HEIGHT_BY_WIDTH] = None
     """Of the video benchmark, as for sample."""
-    away: int = Field(400, ge=128, le=100_000)
+    away: int = Field(default=400, ge=128, le=100_000)
     """Frames between visits; at least two windows."""
     perceptual: str = "facebook/dinov2-small"
     """DINOv2's folder or hub id, or none."""
@@ -150,13 +150,13 @@ class EvalOptions(ModelOptions):
 class ExportOptions(BaseModel):
     model_config = Options.model_config
 
-    voxel: float = Field(0.006, ge=0.002, le=0.5)
+    voxel: float = Field(default=0.006, ge=0.002, le=0.5)
     """The spacing of points or vertices, in scene depths."""
     observed_only: bool = False
     """Leave out what was imagined."""
     geometry: Geometry = "auto"
     """For a capture, as for sample."""
-    memory_views: int | None = Field(None, ge=1, le=MOST_VIEWS)
+    memory_views: int | None = Field(default=None, ge=1, le=MOST_VIEWS)
     """For a capture, as for sample."""
 
 
@@ -165,11 +165,11 @@ class LadderOptions(Options):
     """Folder for the checkpoints and the results. Run again to go on from the last finished checkpoint."""
     size: Literal["tiny", "reduced", "full"] | None = None
     """full is the small model's own size, and tiny only tries the command. By default full on a GPU, else reduced."""
-    scenes: int = Field(32, ge=2)
+    scenes: int = Field(default=32, ge=2)
     """How many held-out procedural scenes."""
     captures: tuple[Path, ...] = ()
     """Real captures to score too."""
-    seeds: int = Field(1, ge=1)
+    seeds: int = Field(default=1, ge=1)
     """For each scene."""
 
 
@@ -177,7 +177,7 @@ BenchPart = Literal["forward", "training", "clip", "stages", "splat"]
 
 
 class BenchOptions(Options):
-    parts: tuple[BenchPart, ...] = Field(get_args(BenchPart), min_length=1)
+    parts: tuple[BenchPart, ...] = Field(default=get_args(BenchPart), min_length=1)
     """The first three are of Wan, beside diffusers. clip times the autoencoder too."""
     capture: Path | None = None
     """Whose memory the camera paths run through. By default, the demo's room."""
@@ -185,13 +185,13 @@ class BenchOptions(Options):
     """Wan's weights: a diffusers folder or a hub id. By default they are random, which takes as long."""
     scale: Literal[1, 6] | None = None
     """6 is a model of Wan with a sixth of its width and tokens, and 4 layers. By default 1 on a GPU, and 6 on a CPU."""
-    layers: int | None = Field(None, ge=1, le=30)
+    layers: int | None = Field(default=None, ge=1, le=30)
     """Of the transformer."""
-    steps: int = Field(24, ge=2, le=1000)
+    steps: int = Field(default=24, ge=2, le=1000)
     """Forward passes in a clip."""
-    routing: float = Field(0.125, gt=0, le=1)
+    routing: float = Field(default=0.125, gt=0, le=1)
     """The share of blocks that the fast path keeps."""
-    repeats: int = Field(3, ge=1)
+    repeats: int = Field(default=3, ge=1)
     """Timed calls after the first, of which the median counts. A clip is timed once on each path."""
     out: Path | None = None
     """A new JSON file for the figures."""
@@ -200,13 +200,13 @@ class BenchOptions(Options):
 class TrainingOptions(Options):
     out: Path | None = None
     """Folder for the checkpoint. By default, a new one under runs/."""
-    steps: int | None = Field(None, ge=1)
+    steps: int | None = Field(default=None, ge=1)
     """Stop after this many steps."""
-    minutes: float | None = Field(None, gt=0)
+    minutes: float | None = Field(default=None, gt=0)
     """Stop after this long. With neither limit, a run takes 5 minutes, or 10,000 steps with Wan."""
-    learning_rate: float | None = Field(None, gt=0, le=1)
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
     """The peak. By default 2e-3; with Wan 2e-5, or 1e-4 for LoRA."""
-    seed: int = Field(0, ge=0, lt=2**62)
+    seed: int = Field(default=0, ge=0, lt=2**62)
     """Chooses the clips and the noise. Change it with --init, to get new scenes."""
 
 
@@ -224,53 +224,53 @@ class TrainOptions(TrainingOptions):
     codec: str | None = None
     """Start from scratch on this checkpoint's codec. By default, the shipped one."""
 
-    calendars: tuple[CalendarName, ...] | None = Field(None, min_length=1)
+    calendars: tuple[CalendarName, ...] | None = Field(default=None, min_length=1)
     """Those to train on. The checkpoint samples with the first."""
     warp: bool | None = None
     """Whether the model is given the warp channel."""
     rays: bool | None = None
     """Whether the model is given the rays."""
-    rehearsal: float | None = Field(None, ge=0, le=1)
+    rehearsal: float | None = Field(default=None, ge=0, le=1)
     """The share of samples drawn from uniform."""
-    trusted_start: float | None = Field(None, gt=0, le=1)
+    trusted_start: float | None = Field(default=None, gt=0, le=1)
     """τ: the noise level at which trusted tokens start."""
     trust: Literal["regions", "tokens"] | None = None
     """Whether a token is trusted by its region's knownness or by its own."""
-    shift: float | None = Field(None, gt=0, le=100)
+    shift: float | None = Field(default=None, gt=0, le=100)
     """Of the noise levels towards 1."""
     doubts: Literal["memory", "velocity"] | None = None
     """Train only the uncertainty head, to predict this error."""
-    routing: float | None = Field(None, gt=0, le=1)
+    routing: float | None = Field(default=None, gt=0, le=1)
     """Train with attention routed to this share of the clip. 1 is dense."""
 
-    lora: int | None = Field(None, ge=0, le=1024)
+    lora: int | None = Field(default=None, ge=0, le=1024)
     """Train adapters of this rank in place of all weights."""
-    ema: float | None = Field(None, ge=0, lt=1)
+    ema: float | None = Field(default=None, ge=0, lt=1)
     """The decay of the running average that checkpoints hold. By default 0.999 with Wan, and otherwise 0: none."""
-    batch: int | None = Field(None, ge=1, le=65_536)
+    batch: int | None = Field(default=None, ge=1, le=65_536)
     """Clips in a step, over all ranks. By default 8 from a cache."""
     precision: Literal["auto", "bf16", "fp32"] | None = None
     """Of the arithmetic; weights are always fp32. auto is bf16 where the hardware has it."""
     excerpts: bool | None = None
     """Whether a CPU trains on parts of procedural clips. By default, unless attention is routed."""
-    warm_up: int | None = Field(None, ge=1)
+    warm_up: int | None = Field(default=None, ge=1)
     """Steps until the peak learning rate. By default 20, or 100 with Wan."""
-    decay: float | None = Field(None, ge=0, le=1)
+    decay: float | None = Field(default=None, ge=0, le=1)
     """The last share of the run, over which the rate falls to zero. By default 0.6, or 0 with Wan."""
 
-    micro_batch: int | None = Field(None, ge=1)
+    micro_batch: int | None = Field(default=None, ge=1)
     """Clips in a forward pass; gradients accumulate over the rest. By default 1 from a cache."""
     recompute: bool | None = None
     """Activation checkpointing. By default, with Wan."""
     offload: bool | None = None
     """Keep checkpointed activations in the CPU's memory."""
-    save_every: int | None = Field(None, ge=1)
+    save_every: int | None = Field(default=None, ge=1)
     """Steps between saves. By default every minute, or every 100 steps with Wan."""
-    validate_every: int = Field(500, ge=1)
+    validate_every: int = Field(default=500, ge=1)
     """Steps between validations on the cache's held-out scenes. There is also one at the end."""
-    validation_clips: int = Field(4, ge=0)
+    validation_clips: int = Field(default=4, ge=0)
     """How many are sampled and scored."""
-    validation_steps: int = Field(24, ge=1, le=1000)
+    validation_steps: int = Field(default=24, ge=1, le=1000)
     """Of the sampler."""
 
 
@@ -279,19 +279,19 @@ class PrepareOptions(Options):
     """Wan's weights: a diffusers folder or a hub id. By default, Wan-AI/Wan2.1-T2V-1.3B-Diffusers."""
     size: Annotated[Size, _HEIGHT_BY_WIDTH] = (480, 832)
     """Of the clips, in multiples of 16. Frames are scaled to cover it and cropped about the centre."""
-    frames: int = Field(81, ge=5, le=81)
+    frames: int = Field(default=81, ge=5, le=81)
     """In a clip, observation included: one more than a multiple of 4."""
-    observe: int = Field(18, ge=1, le=18)
+    observe: int = Field(default=18, ge=1, le=18)
     """How many of them are observed."""
-    stride: int = Field(1, ge=1)
+    stride: int = Field(default=1, ge=1)
     """Take every this many frames of a capture."""
-    clips_per_scene: int = Field(4, ge=1, le=10_000)
+    clips_per_scene: int = Field(default=4, ge=1, le=10_000)
     """At most; they are spread over the capture."""
     geometry: Geometry = "auto"
     """As for sample."""
-    prompt: str | None = Field(None, max_length=LONGEST_PROMPT)
+    prompt: str | None = Field(default=None, max_length=LONGEST_PROMPT)
     """For scenes with no prompt.txt."""
-    validation_share: float = Field(0.02, ge=0, lt=1)
+    validation_share: float = Field(default=0.02, ge=0, lt=1)
     """Of the scenes."""
     shard: tuple[int, int] | None = None
     """INDEX COUNT: take one share of the scenes, as in a job array. torchrun sets it by itself."""

@@ -42,7 +42,7 @@ def make_guide(warp: Warp) -> Guide:
 
 
 class CodecConfig(Settings):
-    width: int = Field(32, ge=4, le=256, multiple_of=4)
+    width: int = Field(default=32, ge=4, le=256, multiple_of=4)
     """Channels at half size; they double at each further halving."""
 
 

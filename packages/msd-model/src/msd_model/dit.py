@@ -29,12 +29,12 @@ MOST_GRAPHS = 64
 class DiTConfig(Settings):
     """The defaults are the small model."""
 
-    width: int = Field(384, gt=0)
-    heads: int = Field(6, gt=0)
-    hidden_width: int = Field(1152, gt=0)
-    layers: int = Field(10, gt=0, le=256)
-    time_channels: int = Field(256, gt=0, multiple_of=2)
-    text_channels: int | None = Field(None, gt=0)
+    width: int = Field(default=384, gt=0)
+    heads: int = Field(default=6, gt=0)
+    hidden_width: int = Field(default=1152, gt=0)
+    layers: int = Field(default=10, gt=0, le=256)
+    time_channels: int = Field(default=256, gt=0, multiple_of=2)
+    text_channels: int | None = Field(default=None, gt=0)
     """Width of the prompt embedding; None for a model that reads no text."""
     warp: bool = True
     rays: bool = True

@@ -34,21 +34,21 @@ def mixed_precision(device: torch.device, precision: Precision = "auto") -> torc
 
 class SamplingDefaults(Settings):
     calendar: CalendarName = "hold"
-    shift: float = Field(3.0, gt=0)
-    trusted_start: float = Field(CalendarSettings.trusted_start, gt=0, le=1)
+    shift: float = Field(default=3.0, gt=0)
+    trusted_start: float = Field(default=CalendarSettings.trusted_start, gt=0, le=1)
     """τ of trusted tokens."""
     trust: Literal["regions", "tokens"] = "regions"
     """Whether a token is trusted by its region's knownness or by its own."""
-    pixels: int = Field(144 * 256, gt=0)
+    pixels: int = Field(default=144 * 256, gt=0)
     """The area of the frames that the model was trained on."""
-    frames: int = Field(81, ge=5)
+    frames: int = Field(default=81, ge=5)
     """The length of its windows."""
-    observed: int = Field(18, ge=1)
+    observed: int = Field(default=18, ge=1)
     """The most frames that open one."""
     prompt: str | None = None
     """None for a model that reads no text."""
     negative_prompt: str = ""
-    guidance: float = Field(1.0, ge=1)
+    guidance: float = Field(default=1.0, ge=1)
     text_encoder: str | None = None
     """The diffusers folder or hub id that embeds other prompts."""
 

@@ -20,9 +20,9 @@ NEIGHBOUR_SHARE, GLOBAL_SHARE = 1 / 3, 1 / 8
 
 
 class Routing(Settings):
-    share: float = Field(0.125, gt=0, le=1)
+    share: float = Field(default=0.125, gt=0, le=1)
     """Of the tiles, how many each one attends to."""
-    tile: int = Field(FLEX_TILE, ge=1, le=1024)
+    tile: int = Field(default=FLEX_TILE, ge=1, le=1024)
     """Tokens in a tile."""
 
 

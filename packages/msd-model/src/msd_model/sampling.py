@@ -26,15 +26,15 @@ class SamplerSettings(Settings):
 
     calendar: CalendarName | None = None
     """Who commits when."""
-    steps: int = Field(24, ge=1, le=1000)
+    steps: int = Field(default=24, ge=1, le=1000)
     """Each is one forward pass of the transformer, or two with guidance."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """The same seed gives the same video."""
-    trusted_start: float | None = Field(None, gt=0, le=1)
+    trusted_start: float | None = Field(default=None, gt=0, le=1)
     trust: Literal["regions", "tokens"] | None = None
     prompt: str | None = None
     negative_prompt: str | None = None
-    guidance: float | None = Field(None, ge=1)
+    guidance: float | None = Field(default=None, ge=1)
     retire: bool = False
     """Compute no more for tokens that have committed. An approximation."""
 

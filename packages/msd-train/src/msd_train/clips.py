@@ -22,10 +22,10 @@ Item = TypeVar("Item")
 class ClipSettings(Settings):
     size: Size = (144, 256)
     """Landscape height and width, in multiples of 16."""
-    frames: int = Field(81, ge=5)
-    fewest_observed: int = Field(18, ge=1)
-    most_observed: int = Field(18, ge=1)
-    portrait_share: float = Field(0, ge=0, le=1)
+    frames: int = Field(default=81, ge=5)
+    fewest_observed: int = Field(default=18, ge=1)
+    most_observed: int = Field(default=18, ge=1)
+    portrait_share: float = Field(default=0, ge=0, le=1)
     faults: tuple[Fault | None, ...] = (None,)
     """Each clip's observation gets one of these, besides the usual damage."""
 

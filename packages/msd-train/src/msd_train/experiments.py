@@ -19,11 +19,11 @@ class Experiment(Settings):
     """The first is the one that the checkpoint samples with."""
     warp: bool = True
     rays: bool = True
-    rehearsal: float = Field(0.25, ge=0, le=1)
+    rehearsal: float = Field(default=0.25, ge=0, le=1)
     """The share of samples drawn from `uniform`, which keeps the model able to imagine from pure noise."""
-    trusted_start: float = Field(CalendarSettings.trusted_start, gt=0, le=1)
+    trusted_start: float = Field(default=CalendarSettings.trusted_start, gt=0, le=1)
     trust: Literal["regions", "tokens"] = "regions"
-    shift: float = Field(CalendarSettings.shift, gt=0)
+    shift: float = Field(default=CalendarSettings.shift, gt=0)
     doubts: Literal["memory", "velocity"] | None = None
     """Train only the uncertainty head, to predict this error."""
     clips: ClipSettings = ClipSettings()

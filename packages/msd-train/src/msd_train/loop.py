@@ -17,17 +17,17 @@ SECONDS_BETWEEN_SAVES = 60
 
 
 class Budget(Settings):
-    steps: int | None = Field(None, ge=1)
+    steps: int | None = Field(default=None, ge=1)
     """Stop after this many steps."""
-    minutes: float | None = Field(None, gt=0)
+    minutes: float | None = Field(default=None, gt=0)
     """Stop after this long. With neither limit, a run takes 5 minutes."""
-    learning_rate: float = Field(2e-3, gt=0, le=1)
+    learning_rate: float = Field(default=2e-3, gt=0, le=1)
     """The peak."""
-    warm_up: int = Field(20, ge=1)
+    warm_up: int = Field(default=20, ge=1)
     """Steps until the peak."""
-    decay: float = Field(0.6, ge=0, le=1)
+    decay: float = Field(default=0.6, ge=0, le=1)
     """Over this last share of the run, the rate falls to zero."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Chooses the clips and the noise."""
 
     @property

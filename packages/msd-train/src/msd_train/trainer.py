@@ -27,11 +27,11 @@ class Recipe(Settings):
 
     muon: bool = True
     """For the blocks' matrices, in place of AdamW."""
-    lora: int = Field(0, ge=0)
+    lora: int = Field(default=0, ge=0)
     """The rank of the adapters; 0 trains every weight."""
-    ema: float = Field(0, ge=0, lt=1)
+    ema: float = Field(default=0, ge=0, lt=1)
     """The decay of the running average that checkpoints hold; 0 for the weights themselves."""
-    batch: int | None = Field(None, ge=1)
+    batch: int | None = Field(default=None, ge=1)
     """Clips in a step, over all ranks."""
     precision: Precision = "auto"
     excerpts: bool = True
@@ -41,7 +41,7 @@ class Recipe(Settings):
 class Economy(Settings):
     """Time traded for memory. None of it changes what is computed."""
 
-    micro_batch: int | None = Field(None, ge=1)
+    micro_batch: int | None = Field(default=None, ge=1)
     """Clips in a forward pass; the gradients of a step's passes add up."""
     recompute: bool = False
     """Activation checkpointing of each block."""

@@ -68,7 +68,7 @@ class _LensKeys(BaseModel):
 class Entry(_LensKeys):
     transform_matrix: Matrix
     file_path: str | None = None
-    depth_file_path: str | None = Field(None, validation_alias=AliasChoices("depth_file_path", "depth_path"))
+    depth_file_path: str | None = Field(default=None, validation_alias=AliasChoices("depth_file_path", "depth_path"))
     mask_path: str | None = None
 
     @field_validator("file_path", "depth_file_path", "mask_path")

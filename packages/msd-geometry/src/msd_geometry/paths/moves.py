@@ -99,15 +99,15 @@ def preset_move(name: str, frames: int, stage: Stage) -> Move:
 
 
 class Key(Settings):
-    frame: int | None = Field(None, ge=1, le=10**6)
-    right: float = Field(0, ge=-1000, le=1000)
-    up: float = Field(0, ge=-1000, le=1000)
-    forward: float = Field(0, ge=-1000, le=1000)
-    yaw: float = Field(0, ge=-36000, le=36000)
-    pitch: float = Field(0, ge=-36000, le=36000)
-    roll: float = Field(0, ge=-36000, le=36000)
-    orbit: float = Field(0, ge=-36000, le=36000)
-    zoom: float = Field(1, ge=0.2, le=10)
+    frame: int | None = Field(default=None, ge=1, le=10**6)
+    right: float = Field(default=0, ge=-1000, le=1000)
+    up: float = Field(default=0, ge=-1000, le=1000)
+    forward: float = Field(default=0, ge=-1000, le=1000)
+    yaw: float = Field(default=0, ge=-36000, le=36000)
+    pitch: float = Field(default=0, ge=-36000, le=36000)
+    roll: float = Field(default=0, ge=-36000, le=36000)
+    orbit: float = Field(default=0, ge=-36000, le=36000)
+    zoom: float = Field(default=1, ge=0.2, le=10)
 
 
 class Keyframes(Settings):
