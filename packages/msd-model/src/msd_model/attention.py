@@ -39,8 +39,7 @@ def attend_along(route: Route, queries: Heads, keys: Heads, values: Heads) -> He
         attended = _attend_to_gathered(route, queries, keys, values)
     else:
         attended = flex_attention(queries, keys, values, block_mask=route.block_mask)
-    wanted: Tensor = attended if route.slots is None else attended.index_select(2, route.slots)
-    return wanted
+    return attended if route.slots is None else attended.index_select(2, route.slots)
 
 
 def _attend_to_gathered(route: Route, queries: Heads, keys: Heads, values: Heads) -> Heads:
@@ -48,7 +47,7 @@ def _attend_to_gathered(route: Route, queries: Heads, keys: Heads, values: Heads
     tile, (batch, query_tiles, _), length = route.tile, route.kept.shape, keys.shape[2]
 
     def tiled(head: Tensor) -> Tensor:
-        return F.pad(head, (0, 0, 0, -head.shape[1] % tile)).unflatten(1, (-1, tile))
+        return torch.unflatten(F.pad(head, (0, 0, 0, -head.shape[1] % tile)), 1, (-1, tile))
 
     places = (route.kept[..., None] * tile + torch.arange(tile, device=keys.device)).flatten(2)
     bias = torch.where(places < length, 0, -torch.inf).to(queries)[:, :, None]
