@@ -1,6 +1,7 @@
 from collections import Counter
 from dataclasses import replace
 from random import Random
+from statistics import median
 
 import pytest
 import torch
@@ -96,4 +97,6 @@ def test_the_shipped_model_beats_its_zeroed_network_on_held_out_scenes():
             figures.append(case.examiner.score(frames, camera_error=False) | depths)
     ours, theirs = ({name: mean_of(each[name] for each in figures) for name in figures[0]} for figures in scores)
     assert ours["seen_psnr"] > theirs["seen_psnr"] and ours["hole_error"] < theirs["hole_error"]
-    assert ours["depth_error"] < min(ours["depth_error_of_extension"], ours["depth_error_of_shell"])
+    # A camera that brushes a surface has an inverse depth that would decide a mean by itself.
+    depth, *guesses = (median(each[name] for each in scores[0]) for name in depths)
+    assert depth < min(guesses)

@@ -34,13 +34,13 @@ FURTHEST = 1e-3
 
 
 def write_back(
-    world: World, frames: Views, known: Warp, path: Float[Tensor, "places 3"], retouch: bool = True
+    world: World, frames: Views, known: Warp, path: Float[Tensor, "places 3"], retouch: bool = False
 ) -> World:
     """Add what `frames` show and the world lacks. `known` is the world from their cameras, and `path` is kept clear.
 
     A model's frames disagree a little, so each place is taken from one only. The frame with most to add goes first,
-    which makes a few whole patches where filming order would make many slivers. Frames that are shown as they are
-    take no `retouch`, or the world would differ from the video.
+    which makes a few whole patches where filming order would make many slivers. `retouch` lends rough frames the
+    scene's colours and texture, so the world then differs from them.
     """
     patches: list[Views] = []
     unused = torch.ones(len(frames.cameras), device=frames.depth.device)
