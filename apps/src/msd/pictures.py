@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -16,6 +17,7 @@ Picture = NDArray[np.uint8]
 
 STRIP_COLUMNS = 5
 PANEL_AREA = 240 * 416
+_FONT = ImageFont.load_default(13)
 # Dark where nothing was seen, then blue, through pale, to red where the scene is well known.
 _HEAT = np.array([[16, 16, 24], [40, 70, 200], [110, 190, 220], [245, 200, 90], [205, 35, 35]])
 _HEAT_TABLE = np.stack([np.interp(np.linspace(0, 4, 256), range(5), channel) for channel in _HEAT.T], 1).astype(
@@ -40,9 +42,9 @@ def panel(picture: Picture, label: str) -> Picture:
     """A small copy with even sides, labelled in its corner."""
     height, width = picture.shape[:2]
     half_scale = min(1, (PANEL_AREA / (height * width)) ** 0.5) / 2
-    image = Image.fromarray(picture).resize((2 * round(width * half_scale), 2 * round(height * half_scale)))
-    font = ImageFont.load_default(13)
-    ImageDraw.Draw(image).text((5, 3), label, "white", font, stroke_width=2, stroke_fill="black")
+    size = 2 * round(width * half_scale), 2 * round(height * half_scale)
+    image = Image.fromarray(cv2.resize(picture, size, interpolation=cv2.INTER_AREA))
+    ImageDraw.Draw(image).text((5, 3), label, "white", _FONT, stroke_width=2, stroke_fill="black")
     return np.asarray(image)
 
 

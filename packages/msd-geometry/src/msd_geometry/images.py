@@ -1,5 +1,7 @@
 """Resampling and filling of image tensors."""
 
+from functools import reduce
+
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
@@ -43,6 +45,14 @@ def blur_images(images: Images, sigma: float, radius: int | None = None) -> Imag
         for copy, weight in zip(shifted[1:], weights[1:], strict=True):
             blurred.add_(copy, alpha=weight)
     return blurred
+
+
+def dilate_images(images: Images, radius: int) -> Images:
+    """The largest value in the square around each pixel. On a CPU, this is several times faster than max pooling."""
+    dilated = F.pad(images, (radius,) * 4, mode="replicate")
+    for axis in (2, 3):
+        dilated = reduce(torch.maximum, dilated.unfold(axis, 2 * radius + 1, 1).unbind(-1))
+    return dilated
 
 
 def fill_holes(images: Images, known: Float[Tensor, "views 1 height width"], empty: float = 0.5) -> Images:

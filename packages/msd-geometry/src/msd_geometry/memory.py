@@ -12,7 +12,8 @@ from torch import Tensor
 
 from msd_geometry.cameras import Cameras
 from msd_geometry.contracts import tensor_record
-from msd_geometry.views import Views, complete_depth, scene_depth
+from msd_geometry.threads import in_threads
+from msd_geometry.views import Views, scene_depth
 
 STEEPEST_SLOPE = 10.0
 """Depth change over sideways distance between neighbouring pixels, past which they may be different surfaces."""
@@ -57,29 +58,36 @@ class Memory:
 
 def build_memory(views: Views) -> Memory:
     """Lift every usable pixel of `views`."""
-    unit = scene_depth(views.depth)
-    columns = [list(column) for column in zip(*(_lift(views[[i]], i) for i in range(len(views.cameras))), strict=True)]
-    # Joining one column at a time frees its parts before the next is copied.
-    position, footprint, colour, confidence, error, source = (torch.cat(columns.pop(0)) for _ in range(6))
+    unit, indices, on_cpu = scene_depth(views.depth), range(len(views.cameras)), views.depth.is_cpu
+    completed = in_threads(views.completed, indices, on_cpu)
+    counts = [int(confidence.count_nonzero()) for _, confidence in completed]
+    columns = [completed[0][0].new_empty(sum(counts), width) for width in (3, 6, 3, 1, 1)]
+
+    def lift(index: int) -> None:
+        depth, confidence = completed[index]
+        kept = confidence.flatten().nonzero()[:, 0]
+        for column, planes in zip(columns, _point_planes(views[[index]], depth, confidence), strict=True):
+            rows = planes.flatten(1).T
+            column.split(counts)[index].copy_(rows if len(kept) == len(rows) else rows.T.index_select(1, kept).T)
+
+    in_threads(lift, indices, on_cpu)
+    position, sides, colour, confidence, error = columns
+    source = torch.repeat_interleave(torch.tensor(counts, dtype=torch.int32, device=position.device))
     exposure = torch.zeros(len(views.cameras), 3, dtype=torch.float64) if views.exposure is None else views.exposure
-    return Memory(position, footprint, colour, confidence, error, source, views.cameras, exposure, unit)
+    footprint = sides.unflatten(1, (2, 3))
+    return Memory(position, footprint, colour, confidence[:, 0], error[:, 0], source, views.cameras, exposure, unit)
 
 
-def _lift(view: Views, index: int) -> tuple[Tensor, ...]:
-    depth, confidence = complete_depth(view.depth)
-    if view.confidence is not None:
-        confidence = confidence.minimum(view.confidence.float())
+def _point_planes(view: Views, depth: Tensor, confidence: Tensor) -> tuple[Tensor, ...]:
+    """Position, footprint, colour, confidence and depth error, each as [channels, height, width]."""
     rays = view.cameras.rays(depth.device)[0]
     axes = view.cameras.world_from_camera[0, :3, :2].to(depth)
     fx, fy = view.cameras.intrinsics[0, :2].tolist()
-    steps = _depth_step(depth, fx), _depth_step(depth.mT, fy).mT
+    steps = _depth_step(depth, fx), _depth_step(depth.mT, fy).mT.contiguous()
     sides = [axes[:, i, None, None] * (depth / focal) + rays * steps[i] for i, focal in enumerate((fx, fy))]
-    kept = confidence.flatten().nonzero()[:, 0]
-    error = torch.zeros_like(depth) if view.depth_error is None else view.depth_error.float()
-    planes = view.cameras.unproject(depth)[0], torch.cat(sides), view.images[0].float(), confidence, error
-    position, footprint, colour, confidence, error = (plane.flatten(1).T.index_select(0, kept) for plane in planes)
-    source = torch.full_like(kept, index, dtype=torch.int32)
-    return position, footprint.unflatten(1, (2, 3)), colour, confidence[:, 0], error[:, 0], source
+    position = view.cameras.centres.to(depth).view(3, 1, 1) + rays * depth
+    error = torch.zeros_like(depth) if view.depth_error is None else view.depth_error
+    return position, torch.cat(sides), view.images[0], confidence, error
 
 
 def _depth_step(depth: Tensor, focal: float) -> Tensor:

@@ -1,6 +1,5 @@
 """The warp: the memory as other cameras see it."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import torch
@@ -12,6 +11,7 @@ from msd_geometry.contracts import tensor_record
 from msd_geometry.images import fill_holes
 from msd_geometry.memory import Memory
 from msd_geometry.raster import Preference, rasterise
+from msd_geometry.threads import in_threads
 
 HOLE_GRAY = 0.5
 REFINED_PAST = 1.5
@@ -98,13 +98,7 @@ def splat(memory: Memory, cameras: Cameras) -> Warp:
         camera = cameras[[frame]]
         planes[frame] = _resolve(draw(memory, _preference(memory, camera), camera), camera, memory)
 
-    # Each frame gets a thread of its own, so torch must not start more inside it.
-    threads = torch.get_num_threads()
-    try:
-        with ThreadPoolExecutor(threads if on_cpu else 1, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            list(pool.map(render, range(len(cameras))))
-    finally:
-        torch.set_num_threads(threads)
+    in_threads(render, range(len(cameras)), on_cpu)
     coverage, confidence, view_cosine, magnification, inverse_depth = planes[:, 3:].unbind(1)
     return Warp(
         planes[:, :3], coverage, inverse_depth, confidence, view_cosine, magnification, torch.zeros_like(coverage)

@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Float, Float64
 from torch import Tensor
 
 from msd_geometry.cameras import Cameras
 from msd_geometry.contracts import InputError, tensor_record
-from msd_geometry.images import fill_holes
+from msd_geometry.images import dilate_images, fill_holes
 
 SKY_RATIO = 30.0
 """Depths this many times beyond the near part of a scene do not count towards its scale."""
@@ -52,6 +51,11 @@ class Views:
         """All but the depth in fp16, which is how a world keeps and stores its views."""
         return replace(self._map(slice(None), Tensor.half), depth=self.depth)
 
+    def completed(self, view: int) -> tuple[Float[Tensor, "1 height width"], Float[Tensor, "1 height width"]]:
+        """One view's `complete_depth`, with its confidence under that view's own ceiling."""
+        depth, confidence = complete_depth(self.depth[view : view + 1])
+        return depth, confidence if self.confidence is None else confidence.minimum(self.confidence[view])
+
     def _map(self, views: list[int] | slice, change: Callable[[Tensor], Tensor]) -> "Views":
         confidence, error = (
             None if planes is None else change(planes) for planes in (self.confidence, self.depth_error)
@@ -92,9 +96,7 @@ def complete_depth(
     known = torch.where(measured, 1 / depth[:, None], 0)
     inverse, square = fill_holes(torch.cat([known, known * known], 1), measured.float(), empty=0).split(1, 1)
     rim_agrees = square < (1 + GAP_SPREAD**2) * inverse * inverse
-    # Pooling runs many times faster on a CPU with the views as channels-last channels.
-    extremes = torch.cat([inverse, -inverse]).transpose(0, 1).contiguous(memory_format=torch.channels_last)
-    highest, negated_lowest = F.max_pool2d(extremes, 3, 1, 1).transpose(0, 1).chunk(2)
+    highest, negated_lowest = dilate_images(torch.cat([inverse, -inverse], 1), 1).split(1, 1)
     on_edge = highest + negated_lowest > EDGE_STEP * inverse
     guessed = GUESSED_CONFIDENCE * (rim_agrees & ~on_edge)
     confidence = torch.where(measured, torch.where(on_edge, EDGE_CONFIDENCE, 1.0), guessed)

@@ -8,7 +8,7 @@ from torch import Tensor
 from msd_geometry.cameras import Cameras
 from msd_geometry.exemplars import repaint
 from msd_geometry.free_space import FreeSpace, retreat
-from msd_geometry.images import blur_images, fill_holes, resize_images
+from msd_geometry.images import blur_images, dilate_images, fill_holes, resize_images
 from msd_geometry.splat import Warp, overlay, splat
 from msd_geometry.views import Views, from_nearness, to_nearness
 from msd_geometry.world import World
@@ -84,7 +84,7 @@ def _patch(
         colour = _held_to_scene(colour, coverage, _usual_colours(world.seen, frame.cameras))
     depth = unit / F.interpolate(join_depth(unit / frame.depth, known)[None], camera.size, mode="bilinear")[0]
     # An overlap with what is there leaves no crack when the camera moves.
-    new = F.interpolate(F.max_pool2d(wanted[None, None].float(), 5, 1, 2), camera.size)[0] > 0
+    new = F.interpolate(dilate_images(wanted[None, None].float(), 2), camera.size)[0] > 0
     placed = retreat(camera, depth * new, free, path, unit)
     inner = F.interpolate(wanted[None, None].float(), camera.size)[0] > 0
     # A rim pixel that had to retreat would lie behind the surface that it was to overlap.

@@ -136,7 +136,9 @@ def _posed_frame(source: Path, entry: Listed) -> Frame:
 def read_photo(path: Path, size: Size) -> Tensor:
     """Upright sRGB. What is transparent is white."""
     with _opened(path) as stored:
-        stored.draft(None, (2 * max(size), 2 * max(size)))
+        # A JPEG can be decoded at a fraction of its size. Twice what is asked for leaves the resampling to the filter.
+        share = 2 * max(small / large for small, large in zip(sorted(size), sorted(stored.size), strict=True))
+        stored.draft(None, (math.ceil(share * stored.width), math.ceil(share * stored.height)))
         image = ImageOps.exif_transpose(stored)
         profile = image.info.get("icc_profile") if image.mode in ("RGB", "RGBA") else None
         if image.mode.startswith(("I", "F")):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from msd_geometry.images import resize_images
+from msd_geometry.threads import in_threads
 from msd_geometry.views import EDGE_STEP
 
 Plane = NDArray[np.float32]
@@ -85,12 +86,16 @@ def _smooth_rows(planes: NDArray[np.float64], links: Plane) -> None:
 
 
 def enlarge_planes(
-    planes: Float[Tensor, "planes rows columns"], image: Float[Tensor, "3 height width"]
-) -> Float[Tensor, "planes height width"]:
-    """Inverse depth, and planes that go with it, at the image's size.
+    planes: Float[Tensor, "views planes rows columns"], images: Float[Tensor, "views 3 height width"]
+) -> Float[Tensor, "planes views height width"]:
+    """Inverse depth, and planes that go with it, at the images' size.
 
     Surfaces are interpolated. At a silhouette that would put points in mid-air, so a pixel takes its likest side.
     """
+    return torch.stack(in_threads(lambda view: _enlarge(planes[view], images[view]), range(len(images))), 1)
+
+
+def _enlarge(planes: Tensor, image: Tensor) -> Tensor:
     (_, height, width), (_, rows, columns) = image.shape, planes.shape
     enlarged = F.interpolate(planes[None], (height, width), mode="bilinear")[0]
     spread = cv2.morphologyEx(planes[0].numpy(), cv2.MORPH_GRADIENT, np.ones((3, 3)))

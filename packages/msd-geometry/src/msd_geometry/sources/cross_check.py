@@ -1,6 +1,5 @@
 """Views as witnesses of each other: what others see through or see otherwise has moved, or has the wrong depth."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import cv2
@@ -14,7 +13,8 @@ from torch import Tensor
 from msd_geometry.cameras import limited_size
 from msd_geometry.images import resize_images
 from msd_geometry.sources.completion import wall_pixels
-from msd_geometry.views import UNCONFIRMED, Views, complete_depth, scene_depth
+from msd_geometry.threads import in_threads
+from msd_geometry.views import UNCONFIRMED, Views, scene_depth
 
 Array = NDArray[np.float32]
 
@@ -32,6 +32,8 @@ GUESS_WEIGHT = 0.6
 DOUBTED = 0.25
 REFUTED_ERROR = 1.5
 """So large that the point shows only from close to its own view."""
+BATCH = 1024
+"""Points projected at once, in vector registers."""
 SEEN_THROUGH = 0.4
 """A point is refuted when it has this many witnesses that see through it for each that sees it."""
 
@@ -40,25 +42,24 @@ def cross_check(views: Views) -> Views:
     """Lower the confidence of points that other views dispute, and refute those that they see through."""
     if len(views.cameras) < 2:
         return views
-    depth, confidence = (torch.cat(part) for part in zip(*map(complete_depth, views.depth.split(1)), strict=True))
-    if views.confidence is not None:
-        confidence = confidence.minimum(views.confidence)
+    indices = range(len(views.cameras))
+    depth, confidence = map(torch.cat, zip(*in_threads(views.completed, indices), strict=True))
     error = torch.zeros_like(depth) if views.depth_error is None else views.depth_error.clone()
     exposure = torch.zeros(len(depth), 3) if views.exposure is None else views.exposure
     small = views.cameras.resized(limited_size(views.cameras.size, WITNESS_PIXELS))
-    tables = np.stack([_testimony(*each, small.size) for each in zip(views.images, depth, confidence, strict=True)])
+    tables = np.stack(in_threads(lambda i: _testimony(views.images[i], depth[i], confidence[i], small.size), indices))
     limits = np.array([1 + DEPTH_MARGIN, COLOUR_MARGIN, FAR_MARGIN / scene_depth(depth[:, ::8, ::8])], np.float32)
 
     def check(view: int) -> None:
         others = [other for other in range(len(small)) if other != view]
         others = [others[i] for i in np.unique(np.linspace(0, len(others) - 1, MOST_WITNESSES).round().astype(int))]
         transfer = (small[others].camera_from_world @ small.world_from_camera[view]).float().numpy()
-        points = (views.cameras[[view]].local_rays(depth.device)[0] * depth[view]).flatten(1).T.contiguous().numpy()
-        colours = views.images[view].flatten(1).T.contiguous().numpy()
+        points = (views.cameras[[view]].local_rays(depth.device)[0] * depth[view]).flatten(1).contiguous().numpy()
+        colours = views.images[view].flatten(1).contiguous().numpy()
         lenses = small[others].intrinsics.float().numpy()
         gains = (exposure[others] - exposure[view]).exp().float().numpy()
         votes = _vote(points, colours, gains, transfer, lenses, tables, np.array(others), limits)
-        same, recoloured, through = torch.from_numpy(votes).T.unflatten(1, views.cameras.size)
+        same, recoloured, through = torch.from_numpy(votes).unflatten(1, views.cameras.size)
         # A blank wall whose depth was only guessed has not moved: it is misplaced, which its error covers.
         wall = wall_pixels(resize_images(views.images[[view]], small.size)[0].permute(1, 2, 0).contiguous().numpy())
         wall_here = F.interpolate(torch.from_numpy(wall)[None, None].float(), views.cameras.size)[0, 0] > 0
@@ -66,8 +67,7 @@ def cross_check(views: Views) -> Views:
         confidence[view][disputed] = confidence[view][disputed].clamp(max=DOUBTED)
         error[view][through > SEEN_THROUGH * same + 0.5] = REFUTED_ERROR
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        list(pool.map(check, range(len(small))))
+    in_threads(check, indices)
     return replace(views, confidence=confidence, depth_error=error)
 
 
@@ -81,7 +81,7 @@ def _testimony(image: Tensor, depth: Tensor, confidence: Tensor, size: tuple[int
     return np.dstack([cv2.erode(planes, around), cv2.dilate(planes, around), weight]).astype(np.float32)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _vote(
     points: Array,
     colours: Array,
@@ -93,33 +93,38 @@ def _vote(
     limits: Array,
 ) -> Array:
     """For each point, the witnesses that see it, that see another colour there, and that see through it."""
-    votes = np.zeros((len(points), 3), np.float32)
-    height, width = tables.shape[1:3]
+    votes, (_, height, width, facts) = np.zeros(points.shape, np.float32), tables.shape
+    cells, inverse = np.empty(BATCH, np.int32), np.empty(BATCH, np.float32)
+    one, clipped, (nearer, stray_most, far) = np.float32(1), np.float32(CLIPPED), limits
     for witness, other in enumerate(others):
-        pose, (fx, fy, cx, cy), table = transfer[witness], lenses[witness], tables[other]
-        for point in range(len(points)):
-            px, py, pz = points[point, 0], points[point, 1], points[point, 2]
-            z = pose[2, 0] * px + pose[2, 1] * py + pose[2, 2] * pz + pose[2, 3]
-            if z <= 0 or pz <= 0:
-                continue
-            u = fx * (pose[0, 0] * px + pose[0, 1] * py + pose[0, 2] * pz + pose[0, 3]) / z + cx
-            v = fy * (pose[1, 0] * px + pose[1, 1] * py + pose[1, 2] * pz + pose[1, 3]) / z + cy
-            if not (0 <= u < width and 0 <= v < height):
-                continue
-            row, column = int(v), int(u)
-            weight = table[row, column, 8]
-            if weight == 0 or table[row, column, 4] == 0 or limits[0] / z + limits[2] < 1 / table[row, column, 4]:
-                continue
-            stray = np.float32(0)
-            for channel in range(3):
-                colour, gain = colours[point, channel], gains[witness, channel]
-                # A clipped colour may have been any brighter one.
-                highest = 1 if colour > CLIPPED else colour * gain
-                stray = max(stray, table[row, column, 1 + channel] - highest)
-                stray = max(stray, min(colour * gain, CLIPPED) - table[row, column, 5 + channel])
-            through = table[row, column, 0] * (1 / z - limits[2]) > limits[0]
-            if stray > limits[1]:
-                votes[point, 2 if through else 1] += 1
-            else:
-                votes[point, 2 if through else 0] += weight if through else 1
+        pose, (fx, fy, cx, cy), table = transfer[witness], lenses[witness], tables[other].reshape(-1)
+        (xx, xy, xz, x0), (yx, yy, yz, y0), (zx, zy, zz, z0) = pose[0], pose[1], pose[2]
+        gain = gains[witness, 0], gains[witness, 1], gains[witness, 2]
+        for first in range(0, points.shape[1], BATCH):
+            xs, ys, zs = points[0, first : first + BATCH], points[1, first:], points[2, first:]
+            for i in range(len(xs)):
+                x, y, z = xs[i], ys[i], zs[i]
+                depth = zx * x + zy * y + zz * z + z0
+                inverse[i] = one / max(depth, np.float32(1e-30))
+                u = fx * (xx * x + xy * y + xz * z + x0) * inverse[i] + cx
+                v = fy * (yx * x + yy * y + yz * z + y0) * inverse[i] + cy
+                inside = (depth > 0) & (z > 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
+                cells[i] = np.int32(v) * width + np.int32(u) if inside else -1
+            for i in range(len(xs)):
+                if cells[i] < 0:
+                    continue
+                # Unsigned, which spares every look-up the test for a negative index.
+                at, point = np.uint32(cells[i] * facts), np.uint32(first + i)
+                weight, furthest = table[at + 8], table[at + 4]
+                if weight == 0 or (nearer * inverse[i] + far) * furthest < one:
+                    continue
+                stray = np.float32(0)
+                for channel in range(3):
+                    colour = colours[channel, point]
+                    # A clipped colour may have been any brighter one.
+                    highest = one if colour > clipped else colour * gain[channel]
+                    stray = max(stray, table[at + 1 + channel] - highest)
+                    stray = max(stray, min(colour * gain[channel], clipped) - table[at + 5 + channel])
+                through, recoloured = table[at] * (inverse[i] - far) > nearer, stray > stray_most
+                votes[2 if through else int(recoloured), point] += weight if through and not recoloured else one
     return votes

@@ -1,7 +1,5 @@
 """Depth for every pixel of posed views, with a confidence and an error from how well the views agree."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import cv2
 import numpy as np
 import torch
@@ -10,10 +8,10 @@ from torch import Tensor
 
 from msd_geometry.cameras import Cameras
 from msd_geometry.images import sample_images
-from msd_geometry.progress import progress
 from msd_geometry.sources.completion import Mask, Plane, blank_pixels, sky_pixels, spread_depth
 from msd_geometry.sources.matching import Array
 from msd_geometry.sources.sweep import describe, sweep_planes
+from msd_geometry.threads import in_threads
 from msd_geometry.views import UNCONFIRMED
 
 PLANES = 96
@@ -35,7 +33,7 @@ def dense_depth(
 ) -> Float[Tensor, "views 3 height width"]:
     """Inverse depth, confidence and relative error. `sparse` holds the inverse depths of each view's features."""
     pixels = images.permute(0, 2, 3, 1).contiguous().numpy()
-    pictures = [describe(image) for image in pixels]
+    pictures = in_threads(describe, list(pixels))
     typical = [float(np.median(each)) for each in sparse]
     neighbours = [_neighbours(cameras, view, 1 / typical[view]) for view in range(len(cameras))]
 
@@ -58,10 +56,8 @@ def dense_depth(
         error = np.where(known, error, np.where(blank | sky, BLANK_ERROR, GUESS_ERROR))
         return np.array([fused.clip(typical[view] / FARTHEST), confidence, error], np.float32)
 
-    with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
-        swept = progress(pool.map(sweep, range(len(cameras))), "depth", "view", len(cameras))
-        inverse = torch.from_numpy(np.stack(list(swept)))
-    return torch.from_numpy(np.stack([complete(view) for view in range(len(cameras))]))
+    inverse = torch.from_numpy(np.stack(in_threads(sweep, range(len(cameras)), bar=("depth", "view"))))
+    return torch.from_numpy(np.stack(in_threads(complete, range(len(cameras)))))
 
 
 def _neighbours(cameras: Cameras, view: int, depth: float) -> list[int]:

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
 
-from msd_geometry.progress import progress
+from msd_geometry.threads import in_threads
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -80,7 +80,7 @@ def gray_bytes(images: Float[Tensor, "views 3 height width"]) -> NDArray[np.uint
 
 def match_views(pictures: NDArray[np.uint8]) -> Matches:
     """Match each gray picture with those near it in order, and with those that look most like it."""
-    keypoints, descriptors = zip(*map(_features, progress(pictures, "features", "view")), strict=True)
+    keypoints, descriptors = zip(*in_threads(_features, list(pictures), bar=("features", "view")), strict=True)
     count = len(pictures)
     likeness = np.zeros((count, count))
     for first, second in combinations(range(count), 2):
@@ -91,14 +91,17 @@ def match_views(pictures: NDArray[np.uint8]) -> Matches:
         wanted |= {
             (min(view, int(other)), max(view, int(other))) for other in np.argsort(-row, stable=True)[:LOOKALIKES]
         }
-    pairs = {}
-    for first, second in progress(sorted(pair for pair in wanted if pair[0] != pair[1]), "matching", "pair"):
-        rows = _mutual_matches(descriptors[first], descriptors[second])
-        if len(rows) >= FEWEST_MATCHES:
-            inliers = _rigid(keypoints[first][rows[:, 0]], keypoints[second][rows[:, 1]])
-            if inliers.sum() >= max(FEWEST_MATCHES, 0.35 * len(rows)):
-                pairs[first, second] = rows[inliers]
-    return Matches(list(keypoints), pairs)
+
+    def match(pair: tuple[int, int]) -> Indices | None:
+        first, second = pair
+        if len(rows := _mutual_matches(descriptors[first], descriptors[second])) < FEWEST_MATCHES:
+            return None
+        inliers = _rigid(keypoints[first][rows[:, 0]], keypoints[second][rows[:, 1]])
+        return rows[inliers] if inliers.sum() >= max(FEWEST_MATCHES, 0.35 * len(rows)) else None
+
+    tried = sorted(pair for pair in wanted if pair[0] != pair[1])
+    found = zip(tried, in_threads(match, tried, bar=("matching", "pair")), strict=True)
+    return Matches(list(keypoints), {pair: rows for pair, rows in found if rows is not None})
 
 
 def _features(picture: NDArray[np.uint8]) -> tuple[Array, Tensor]:

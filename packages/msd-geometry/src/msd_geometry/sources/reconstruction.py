@@ -54,20 +54,25 @@ def choose_source(name: SourceName, capture: Capture, observed: Sequence[int], d
 
 def hold_frames(
     capture: Capture, source: GeometrySource, observed: Sequence[int], further: Sequence[int], size: Size
-) -> tuple[Capture, list[int]]:
-    """The frames that a reconstruction reads, and the capture with those decoded."""
+) -> Observation:
+    """The frames that a reconstruction reads, decoded."""
     usable = (frame for frame in further if capture.has_depth([frame]) or not isinstance(source, OwnDepth))
     frames = sorted([*observed, *usable])
-    return capture.holding(frames, max(size, limited_size(capture.size, FEATURE_PIXELS))), frames
+    return Observation(capture.holding(frames, max(size, limited_size(capture.size, FEATURE_PIXELS))), frames)
 
 
 def reconstruct(
     capture: Capture, source: GeometrySource, observed: Sequence[int], further: Sequence[int], size: Size
 ) -> Reconstruction:
     """Reads the `observed` and `further` frames, and no others. Frames for which no camera is found are left out."""
-    capture, frames = hold_frames(capture, source, observed, further, size)
-    observation, poses_from, unit = Observation(capture, frames), "the capture", None
-    if capture.posed(frames):
+    return reconstruct_held(hold_frames(capture, source, observed, further, size), source, observed, size)
+
+
+def reconstruct_held(
+    observation: Observation, source: GeometrySource, observed: Sequence[int], size: Size
+) -> Reconstruction:
+    capture, poses_from, unit = observation.capture, "the capture", None
+    if capture.posed(observation.frames):
         check_poses(observation, isinstance(source, OwnDepth))
     else:
         placement = source.locate(observation)

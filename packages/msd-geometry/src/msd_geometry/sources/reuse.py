@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from msd_geometry.cameras import Size
 from msd_geometry.captures import Capture, Lens
 from msd_geometry.sources.interface import GeometrySource
-from msd_geometry.sources.reconstruction import Located, Reconstruction, hold_frames, reconstruct
+from msd_geometry.sources.reconstruction import Located, Reconstruction, hold_frames, reconstruct_held
 from msd_geometry.tensor_files import load_tensors, pack_views, save_tensors, unpack_views
 
 MOST_BYTES = 2**30
@@ -33,11 +33,11 @@ def reconstruct_once(
     store: Path, capture: Capture, source: GeometrySource, observed: Sequence[int], further: Sequence[int], size: Size
 ) -> tuple[Reconstruction, bool]:
     """As `reconstruct`, with the views halved. Also says whether the result came from `store`."""
-    capture, frames = hold_frames(capture, source, observed, further, size)
-    file = store / f"{_key(capture, source, observed, frames, size)}.safetensors"
+    held = hold_frames(capture, source, observed, further, size)
+    file = store / f"{_key(held.capture, source, observed, list(held.frames), size)}.safetensors"
     with suppress(OSError, SafetensorError, KeyError, ValueError, TypeError):  # absent or damaged: made anew
-        return _load(file, capture, size), True
-    made = reconstruct(capture, source, observed, further, size)
+        return _load(file, held.capture, size), True
+    made = reconstruct_held(held, source, observed, size)
     made = replace(made, views=made.views.halved())
     with suppress(OSError):  # a run does not need its cache
         _save(file, made)

@@ -65,7 +65,7 @@ class Stereo:
             sparse = _sparse_depths(cameras, observation.matches.flat) or sparse
         small = limited_size(capture.size, STEREO_PIXELS)
         planes = dense_depth(cameras.resized(small), capture.images(frames, small), sparse)
-        inverse, confidence, error = torch.stack(list(map(enlarge_planes, planes, images)), 1)
+        inverse, confidence, error = enlarge_planes(planes, images)
         return Views(given.resized(size), images, inverse.reciprocal_(), confidence, error)
 
 

@@ -1,6 +1,8 @@
 """Plane-sweep stereo for one view, with semi-global matching (Hirschmüller, 2008)."""
 
 from collections.abc import Sequence
+from itertools import product
+from typing import Any
 
 import cv2
 import numpy as np
@@ -13,11 +15,10 @@ Bytes = NDArray[np.uint8]
 Plane = NDArray[np.float32]
 
 WINDOW = 5
-WORST_COST = 60
+WORST_COST, UNSEEN, OUT_OF_REACH = 60, 255, 10_000
 UNSEEN_SHARE = 0.5
 SLOPE_PENALTY, JUMP_PENALTY = 14, 240
 NOISE = 0.015
-_CHANNEL_WEIGHTS = np.array([[0.6, 0.3, 0.3, 0.3]], np.float32)
 
 
 def describe(image: Plane) -> Bytes:
@@ -36,36 +37,49 @@ def sweep_planes(pictures: Sequence[Bytes], cameras: Cameras, inverse_depths: ND
     height, width = cameras.size
     lenses = [intrinsic_matrix(row) for row in (cameras.intrinsics.numpy() - [0, 0, 0.5, 0.5]).tolist()]
     relative = (cameras.camera_from_world @ cameras.world_from_camera[0]).numpy()
-    costs = np.empty((len(inverse_depths), height, width), np.uint8)
+    costs = np.empty((height, len(inverse_depths), width), np.uint8)
     each = np.empty((len(pictures) - 1, height, width), np.uint8)
     for plane, inverse_depth in enumerate(inverse_depths):
         for view in range(1, len(pictures)):
             transfer = relative[view, :3, :3] + np.outer(relative[view, :3, 3], [0, 0, inverse_depth])
             _compare(pictures[0], pictures[view], lenses[view] @ transfer @ np.linalg.inv(lenses[0]), each[view - 1])
-        _blend_best(each, costs[plane])
-    volume = np.ascontiguousarray(costs.transpose(1, 2, 0))
-    _price_unseen(volume, UNSEEN_SHARE)
-    best = _semi_global(volume, pictures[0][..., 3].astype(np.int16), SLOPE_PENALTY, JUMP_PENALTY)
+        costs[:, plane] = _blend_best(each)
+    _price_unseen(costs, UNSEEN_SHARE)
+    best = _semi_global(costs, pictures[0][..., 3].astype(np.int16))
     return np.asarray(cv2.medianBlur(np.interp(best, range(len(inverse_depths)), inverse_depths).astype(np.float32), 3))
 
 
 def _compare(reference: Bytes, other: Bytes, homography: NDArray[np.float64], cost: Bytes) -> None:
-    """Fill `cost`, with 255 where the other view does not see the plane."""
+    """Fill `cost`, with `UNSEEN` where the other view does not see the plane."""
     height, width = cost.shape
     if (homography[2] @ [[0, width, 0, width], [0, 0, height, height], [1, 1, 1, 1]]).min() < 0.2:
-        cost[:] = 255
+        cost[:] = UNSEEN
         return
     warped = cv2.warpPerspective(other, homography, (width, height), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
-    difference = np.minimum(cv2.transform(cv2.absdiff(warped, reference), _CHANNEL_WEIGHTS), WORST_COST)
+    difference, outside = _mismatch(warped.reshape(-1), reference.reshape(-1)).reshape(2, height, width)
     cv2.blur(difference, (WINDOW, WINDOW), cost)
-    outside = cv2.dilate(cv2.inRange(cv2.extractChannel(warped, 1), 0, 8), np.ones((5, 5), np.uint8))
-    cv2.bitwise_or(cost, outside, cost)
+    cv2.bitwise_or(cost, cv2.dilate(outside, np.ones((WINDOW, WINDOW), np.uint8)), cost)
 
 
 @njit(cache=True, nogil=True)
-def _blend_best(costs: Bytes, blend: Bytes) -> None:
+def _mismatch(warped: Bytes, reference: Bytes) -> Bytes:
+    """Each pixel's cost, in which contrast counts double; and `UNSEEN` where the warp fell outside its picture."""
+    result = np.empty((2, len(warped) // 4), np.uint8)
+    for pixel in range(result.shape[1]):
+        total = np.uint16(0)
+        for channel in range(4):
+            one, two = warped[4 * pixel + channel], reference[4 * pixel + channel]
+            total = np.uint16(total + np.uint8(max(one, two) - min(one, two)) * (1 if channel else 2))
+        result[0, pixel] = min(np.uint16(3 * total + 5) // np.uint16(10), np.uint16(WORST_COST))
+        result[1, pixel] = UNSEEN if warped[4 * pixel + 1] <= 8 else 0
+    return result
+
+
+@njit(cache=True, nogil=True)
+def _blend_best(costs: Bytes) -> Bytes:
     """The mean of the three lowest costs, since a surface is often hidden from some neighbours."""
-    lowest = np.full((3, blend.size), 255, np.uint8)
+    blend = np.empty(costs.shape[1:], np.uint8)
+    lowest = np.full((3, blend.size), UNSEEN, np.uint8)
     first, second, third = lowest[0], lowest[1], lowest[2]
     for view in range(len(costs)):
         cost = costs[view].ravel()
@@ -76,57 +90,90 @@ def _blend_best(costs: Bytes, blend: Bytes) -> None:
     flat = blend.ravel()
     for pixel in range(blend.size):
         one = first[pixel]
-        two = one if second[pixel] == 255 else second[pixel]
-        three = two if third[pixel] == 255 else third[pixel]
-        flat[pixel] = min((2 * one + 2 * two + three) // 2, 255)
+        two = one if second[pixel] == UNSEEN else second[pixel]
+        three = two if third[pixel] == UNSEEN else third[pixel]
+        flat[pixel] = min((2 * one + 2 * two + three) // 2, UNSEEN)
+    return blend
 
 
 @njit(cache=True, nogil=True)
 def _price_unseen(costs: Bytes, share: float) -> None:
     """A depth that no neighbour can see costs more than the pixel's best match and less than a mismatch."""
-    for cost in costs.reshape(-1, costs.shape[2]):
-        seen = total = 0
-        lowest = 255
-        for value in cost:
-            seen, total, lowest = seen + (value < 255), total + value * (value < 255), min(lowest, value)
-        if seen < len(cost):
-            price = lowest + share * (total / seen - lowest) if seen else 0
-            for plane in range(len(cost)):
-                cost[plane] = price if cost[plane] == 255 else cost[plane]
+    width = costs.shape[2]
+    for row in costs:
+        seen, total, price = np.zeros(width, np.uint16), np.zeros(width, np.uint16), np.full(width, UNSEEN, np.uint8)
+        for plane in range(len(row)):
+            for x in range(width):
+                cost = row[plane, x]
+                seen[x] += cost < UNSEEN
+                total[x] += cost * (cost < UNSEEN)
+                price[x] = min(price[x], cost)
+        for x in range(width):
+            price[x] = price[x] + share * (total[x] / seen[x] - price[x]) if seen[x] else 0
+        for plane in range(len(row)):
+            for x in range(width):
+                row[plane, x] = price[x] if row[plane, x] == UNSEEN else row[plane, x]
+
+
+def _semi_global(costs: Bytes, guide: NDArray[np.int16]) -> Plane:
+    """Each pixel's best plane, to a fraction, after smoothing along eight directions.
+
+    Volumes are [row, plane, column], so that a whole row takes each step at once. Paths along rows use the transpose.
+    """
+    turned, (_, planes, _) = _transposed(costs), costs.shape
+    total = np.zeros(turned.shape, np.int16)
+    for down in (1, -1):
+        _add_paths(turned, guide.T.copy(), down, 0, total)
+    total = _transposed(total)
+    for down, right in product((1, -1), (0, 1, -1)):
+        _add_paths(costs, guide, down, right, total)
+    best = _cheapest(total)
+    around = np.take_along_axis(total, (best[:, None] + [[-1], [0], [1]]).clip(0, planes - 1), 1)
+    before, middle, after = around.swapaxes(0, 1).astype(np.float32)
+    fraction = (before - after) / np.maximum(2 * (before + after - 2 * middle), 1)
+    return np.asarray(best + fraction * ((best > 0) & (best < planes - 1)), np.float32)
+
+
+def _transposed(volume: NDArray[Any]) -> NDArray[Any]:
+    turned = np.empty(volume.shape[::-1], volume.dtype)
+    for plane in range(volume.shape[1]):
+        cv2.transpose(volume[:, plane], turned[:, plane])
+    return turned
 
 
 @njit(cache=True, nogil=True)
-def _semi_global(costs: Bytes, guide: NDArray[np.int16], slope: int, jump: int) -> Plane:
-    """Each pixel's best plane, to a fraction, after smoothing along eight directions."""
-    height, width, planes = costs.shape
-    total = np.zeros((height, width, planes), np.int16)
-    for down, right in ((0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (1, -1), (-1, 1), (-1, -1)):
-        rows = np.full((2, width, planes + 2), 10_000, np.int16)
-        lows = np.zeros((2, width), np.int16)
-        for y in range(height) if down >= 0 else range(height - 1, -1, -1):
-            for x in range(width) if right >= 0 else range(width - 1, -1, -1):
-                path, cost, sums = rows[y % 2, x], costs[y, x], total[y, x]
-                if 0 <= y - down < height and 0 <= x - right < width:
-                    before, low = rows[(y - down) % 2, x - right], lows[(y - down) % 2, x - right]
-                    # Depth jumps most readily where the picture has an edge.
-                    leap = np.int16(low + 2 * slope + jump * 6 // (6 + abs(guide[y, x] - guide[y - down, x - right])))
-                    for plane in range(planes):
-                        beside = np.int16(min(before[plane], before[plane + 2]) + slope)
-                        path[plane + 1] = cost[plane] + min(min(before[plane + 1], beside), leap) - low
-                else:
-                    path[1:-1] = cost
-                lowest = np.int16(10_000)
-                for plane in range(planes):
-                    sums[plane] += path[plane + 1]
-                    lowest = min(lowest, path[plane + 1])
-                lows[y % 2, x] = lowest
-    best = np.empty((height, width), np.float32)
-    for y in range(height):
+def _add_paths(costs: Bytes, guide: NDArray[np.int16], down: int, right: int, total: NDArray[np.int16]) -> None:
+    """Add the cost of the best path that reaches each pixel and plane by steps of (`down`, `right`)."""
+    height, planes, width = costs.shape
+    # The border of columns stays 0, which starts a path afresh. That of planes is out of reach.
+    paths, lows = np.zeros((2, planes + 2, width + 2), np.int16), np.zeros((2, width + 2), np.int16)
+    paths[:, 0] = paths[:, -1] = OUT_OF_REACH
+    leap = np.empty(width, np.int16)
+    for y in range(height) if down > 0 else range(height - 1, -1, -1):
+        now, last, came_from = y % 2, 1 - y % 2, min(max(y - down, 0), height - 1)
+        low, lowest = lows[last, 1 - right :], lows[now, 1:]
         for x in range(width):
-            sums = total[y, x]
-            plane = int(np.argmin(sums))
-            best[y, x] = plane
-            if 0 < plane < planes - 1:
-                left, middle, right = sums[plane - 1], sums[plane], sums[plane + 1]
-                best[y, x] += (left - right) / max(2 * (left + right - 2 * middle), 1)
-    return best
+            # Depth jumps most readily where the picture has an edge.
+            edge = abs(guide[y, x] - guide[came_from, min(max(x - right, 0), width - 1)])
+            leap[x], lowest[x] = low[x] + 2 * SLOPE_PENALTY + JUMP_PENALTY * 6 // (6 + edge), OUT_OF_REACH
+        for plane in range(planes):
+            nearer, same = paths[last, plane, 1 - right :], paths[last, plane + 1, 1 - right :]
+            further, path = paths[last, plane + 2, 1 - right :], paths[now, plane + 1, 1:]
+            for x in range(width):
+                beside = np.int16(min(nearer[x], further[x]) + SLOPE_PENALTY)
+                path[x] = costs[y, plane, x] + min(min(same[x], beside), leap[x]) - low[x]
+            for x in range(width):
+                total[y, plane, x] += path[x]
+                lowest[x] = min(lowest[x], path[x])
+
+
+@njit(cache=True, nogil=True)
+def _cheapest(total: NDArray[np.int16]) -> NDArray[np.int32]:
+    height, planes, width = total.shape
+    # With the plane in its low bits, one minimum finds both.
+    keys = np.full((height, width), 2**31 - 1, np.int32)
+    for y in range(height):
+        for plane in range(planes):
+            for x in range(width):
+                keys[y, x] = min(keys[y, x], np.int32(total[y, plane, x] << 16 | plane))
+    return keys & np.int32(0xFFFF)

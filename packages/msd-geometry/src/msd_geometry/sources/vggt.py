@@ -69,7 +69,7 @@ class Vggt:
         cameras = replace(predicted.cameras, world_from_camera=similarity(poses)).resized(size)
         images = observation.capture.images(observation.frames, size)
         planes = torch.stack([1 / (similarity.scale * predicted.depth), predicted.certainty], 1)
-        inverse, certainty = torch.stack(list(map(enlarge_planes, planes, images)), 1)
+        inverse, certainty = enlarge_planes(planes, images)
         confidence = UNCONFIRMED + (1 - UNCONFIRMED) * certainty
         return Views(cameras, images, 1 / inverse, confidence, UNSURE_ERROR + (SURE_ERROR - UNSURE_ERROR) * certainty)
 
