@@ -1,5 +1,6 @@
 """The `msd` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import os
 import sys
 from dataclasses import dataclass
@@ -256,8 +257,12 @@ def main(arguments: list[str] | None = None) -> None:
         problem = error.errors()[0]
         option = "".join(f"--{name}: " for name in problem["loc"][:1]).replace("last_observed", "from")
         _fail(option.replace("_", "-") + problem["msg"].removeprefix("Value error, "))
+    # Importing torch makes a million objects that live for ever, and collecting among them would cost a second.
+    gc.disable()
     from msd_geometry import InputError
 
+    gc.freeze()
+    gc.enable()
     try:
         command.run()
     except (InputError, OSError) as error:

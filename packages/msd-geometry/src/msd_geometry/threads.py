@@ -15,11 +15,11 @@ MOST_THREADS = 16
 
 
 def in_threads(
-    work: Callable[[Item], Result], items: Sequence[Item], on_cpu: bool = True, bar: tuple[str, str] | None = None
+    work: Callable[[Item], Result], items: Sequence[Item], parallel: bool = True, bar: tuple[str, str] | None = None
 ) -> list[Result]:
     """The results in order. `bar` is the stage and the unit of a progress bar."""
     threads = torch.get_num_threads()
-    workers = min(threads, len(items), MOST_THREADS) if on_cpu else 1
+    workers = min(threads, len(items), MOST_THREADS) if parallel else 1
     # Each worker is a thread already, so torch must not start more inside it.
     pool = ThreadPoolExecutor(max(workers, 1), initializer=torch.set_num_threads, initargs=(1,))
     try:

@@ -13,6 +13,7 @@ from msd_geometry.cameras import Cameras, Size, covering_size
 from msd_geometry.captures.lens import Lens, same_shape
 from msd_geometry.contracts import InputError
 from msd_geometry.images import resize_images, sample_images
+from msd_geometry.threads import in_threads
 
 MOST_FRAMES = 250_000
 SHORTEST_SIDE = 16
@@ -36,6 +37,8 @@ class Frame:
     """0 where the picture must not be remembered."""
     seek_cost: int = 0
     """How many other frames must be decoded to reach this one."""
+    independent: bool = False
+    """Its image may be read while another thread reads another's."""
 
 
 @dataclass(frozen=True)
@@ -85,13 +88,17 @@ class Capture:
     def pinhole(self, frame: Frame, size: Size) -> Cameras:
         return _lens(frame).resized(frame.size).pinhole(self.size).resized(size)
 
-    def images(self, frames: Sequence[int], size: Size) -> Float[Tensor, "views 3 height width"]:
+    def images(
+        self, frames: Sequence[int], size: Size, stage: str | None = None
+    ) -> Float[Tensor, "views 3 height width"]:
+        """`stage` names a progress bar."""
         images = torch.empty(len(frames), 3, *size)
-        # In filming order, a video is decoded once.
-        for place in sorted(range(len(frames)), key=frames.__getitem__):
-            frame = self.frames[frames[place]]
-            images[place] = self._straighten(frame, frame.read_image, size, "bicubic")
-        return images.clamp_(0, 1)
+
+        def read(place: int, frame: Frame) -> None:
+            images[place] = self._straighten(frame, frame.read_image, size, "bicubic").clamp(0, 1)
+
+        self._visit(frames, read, stage)
+        return images
 
     def depth(self, frames: Sequence[int], size: Size) -> Float[Tensor, "views height width"]:
         planes = []
@@ -113,11 +120,22 @@ class Capture:
     def holding(self, frames: Sequence[int], size: Size) -> "Capture":
         """The same capture with these frames decoded once, for use at `size` or less."""
         held = {}
-        for index in sorted(frames):
-            frame = self.frames[index]
+
+        def hold(place: int, frame: Frame) -> None:
             picture = (frame.read_image(self._reading_size(frame, size)) * 255).round().byte()
-            held[index] = replace(frame, read_image=partial(_resize_held, picture))
+            held[frames[place]] = replace(frame, read_image=partial(_resize_held, picture), independent=True)
+
+        self._visit(frames, hold, "decoding")
         return self.replacing(held)
+
+    def _visit(self, frames: Sequence[int], work: Callable[[int, Frame], None], stage: str | None) -> None:
+        """Call `work` with each place in `frames` and its frame: in threads, or in the order that a video decodes."""
+        in_threads(
+            lambda place: work(place, self.frames[frames[place]]),
+            sorted(range(len(frames)), key=frames.__getitem__),
+            all(self.frames[frame].independent for frame in frames),
+            (stage, "frame") if stage else None,
+        )
 
     def replacing(self, frames: Mapping[int, Frame]) -> "Capture":
         return replace(self, frames=[frames.get(index, frame) for index, frame in enumerate(self.frames)])

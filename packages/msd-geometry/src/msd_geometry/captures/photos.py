@@ -84,7 +84,8 @@ def find_image(root: Path, name: str) -> Path:
 
 
 def read_header(path: Path) -> Header:
-    with _opened(path) as image:
+    # Our own limit is lower than Pillow's, and its message is enough.
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning), _opened(path) as image:
         # PNG's own method would decode every pixel first.
         exif = Image.Image.getexif(image)
         orientation = exif.get(ExifTags.Base.Orientation)
@@ -102,7 +103,7 @@ def open_photos(name: str, paths: Sequence[Path]) -> Capture:
         header, lens = read_header(path), None
         if header.focal_35mm and 8 <= header.focal_35mm <= 1000:
             lens = Lens.centred(header.size, header.focal_35mm / _FULL_FRAME_DIAGONAL * math.hypot(*header.size))
-        frames.append(Frame(str(path), header.size, partial(read_photo, path), lens))
+        frames.append(Frame(str(path), header.size, partial(read_photo, path), lens, independent=True))
     return Capture(name, frames)
 
 
@@ -130,7 +131,9 @@ def _posed_frame(source: Path, entry: Listed) -> Frame:
         )
     depth = partial(_read_plane, entry.depth, header.size, turns, entry.depth_unit) if entry.depth else None
     mask = partial(_read_plane, entry.mask, header.size, turns, None) if entry.mask else None
-    return Frame(str(entry.image), header.size, partial(read_photo, entry.image), lens, pose, depth, mask)
+    return Frame(
+        str(entry.image), header.size, partial(read_photo, entry.image), lens, pose, depth, mask, independent=True
+    )
 
 
 def read_photo(path: Path, size: Size) -> Tensor:
@@ -177,7 +180,7 @@ def _read_plane(path: Path, shape: Size, turns: int, unit: float | None, size: S
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     failures = SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError
-    with blaming(path, *failures), warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+    with blaming(path, *failures):
         if not path.stat().st_size:
             raise ValueError("the file is empty")
         with Image.open(path, formats=_FORMATS) as image:

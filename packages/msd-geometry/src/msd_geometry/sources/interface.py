@@ -13,6 +13,7 @@ from msd_geometry.sources.matching import Matches, gray_bytes, match_views
 from msd_geometry.views import Views
 
 FEATURE_PIXELS = 480 * 640
+READ_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ class Observation:
     @cached_property
     def matches(self) -> Matches:
         """Between places in `frames`, in pixels of `feature_size`."""
-        pictures = [gray_bytes(self.capture.images([frame], self.feature_size)) for frame in self.frames]
-        return match_views(np.concatenate(pictures))
+        runs = (self.frames[first : first + READ_AT_ONCE] for first in range(0, len(self.frames), READ_AT_ONCE))
+        return match_views(np.concatenate([gray_bytes(self.capture.images(run, self.feature_size)) for run in runs]))
 
     def cameras(self, size: Size) -> Cameras:
         return self.capture.cameras(self.frames, size)

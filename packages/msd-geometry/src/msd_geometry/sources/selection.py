@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from msd_geometry.cameras import limited_size
 from msd_geometry.captures import Capture
-from msd_geometry.progress import progress
 from msd_geometry.sources.matching import gray_bytes
 
 SLOTS = 48
@@ -28,12 +27,9 @@ def select_views(capture: Capture, observed: Sequence[int], count: int) -> list[
     travels, candidates = [], []
     for start, side in zip((observed[0], observed[-1]), sides, strict=True):
         frames = _candidates(capture, side, round(SLOTS * len(side) / sum(map(len, sides))) + 1)
-        pictures = {
-            frame: gray_bytes(capture.images([frame], size))[0]
-            for frame in progress(sorted([start, *frames]), "choosing views", "frame")
-        }
-        travels.append(np.cumsum([_motion(pictures[one], pictures[two]) for one, two in pairwise([start, *frames])]))
-        candidates.append([(frame, _sharpness(pictures[frame])) for frame in frames])
+        pictures = gray_bytes(capture.images([start, *frames], size, "choosing views"))
+        travels.append(np.cumsum([_motion(*pair) for pair in pairwise(pictures)]))
+        candidates.append(list(zip(frames, map(_sharpness, pictures[1:]), strict=True)))
     # Stretches are shortest near the observation, whose views need close neighbours for their depth.
     reaches = [float(travel[-1]) ** 0.75 if len(travel) else 0.0 for travel in travels]
     first = round(count * reaches[0] / max(sum(reaches), 1e-9))
