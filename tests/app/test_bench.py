@@ -17,7 +17,7 @@ def work(capture, wan, monkeypatch):
 
 
 def test_the_paths_are_mostly_seen_and_mostly_unseen(work):
-    seen, unseen = (clip.controls.coverage[0, 5:].mean() for clip in work.clips.values())
+    seen, unseen = (clip.seen_share for clip in work.clips.values())
     assert seen > 0.7 and unseen < 0.45
 
 

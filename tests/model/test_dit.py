@@ -85,9 +85,13 @@ def test_an_untrained_network_returns_the_memory_plus_noise(coverage):
     assert relative_error(result, coverage * anchor + (1 - 0.8 * coverage) * noise) < 0.01
 
 
-def test_plain_bf16_attention_matches_the_fused_kernel():
-    heads = torch.randn(3, 2, 4, 50, 16)
-    assert relative_error(attend(*heads.bfloat16()).float(), attend(*heads)) < 0.02
+@pytest.mark.parametrize(("queries", "keys"), [(50, 50), (700, 5000)])
+@torch.no_grad()
+def test_bf16_attention_loses_little_even_where_scores_are_large(queries, keys):
+    query, (key, value) = 3 * torch.randn(2, 3, queries, 32), torch.randn(2, 2, 3, keys, 32)
+    heads = [each.bfloat16() for each in (query, key + 3 * torch.randn(32), value)]
+    query, key, value = (each.double() for each in heads)
+    assert relative_error(attend(*heads).double(), (query @ key.mT / 32**0.5).softmax(-1) @ value) < 0.007
 
 
 @torch.no_grad()

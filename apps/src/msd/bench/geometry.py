@@ -10,7 +10,7 @@ import torch
 
 from msd.api import sample
 from msd.bench.timing import time_warm
-from msd.bench.workload import PATHS, plan_path
+from msd.bench.workload import PATHS, shot_along
 from msd.report import Figures
 from msd.runtime import hushed, say
 from msd.settings import BenchOptions, SampleOptions
@@ -43,7 +43,7 @@ def time_splat(capture: Capture, options: BenchOptions, device: torch.device) ->
         say("Open3D is not installed, so the splat is timed alone.")
     columns: dict[str, Figures] = {name: {} for name in projectors}
     for path in PATHS:
-        shot = plan_path(capture, path, DEFAULT_SIZE, device)
+        shot = shot_along(capture, path, DEFAULT_SIZE, device)
         memory, cameras = shot.world.observed, shot.cameras[len(shot.opening) :: EVERY]
         for name, projector in projectors.items():
             timing = time_warm(partial(projector(memory), cameras), options.repeats)

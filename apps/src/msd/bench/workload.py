@@ -8,16 +8,20 @@ import torch
 from torch import Tensor
 
 from msd.filming import Take
+from msd.observing import DEFAULT_OBSERVED
 from msd.pictures import to_bytes
 from msd.runtime import Stopwatch, hushed
 from msd.settings import BenchOptions, ShotOptions
 from msd.shot import DEFAULT_SIZE, Shot, plan_shot
-from msd_evidence import Evidence
+from msd_evidence import Evidence, weigh_evidence
 from msd_geometry import InputError
 from msd_geometry.captures import Capture
-from msd_model import Controls, WanCodec, build_conditioning, hub
+from msd_model import Controls, WanCodec, hub
+from msd_model.conditioning import make_controls, warp_window
+from msd_model.dit import TOKEN_CHANNELS
+from msd_model.wan import load_part
 
-PATHS = {"mostly seen": ("orbit", 0.5), "mostly unseen": ("pan", 3.0)}
+PATHS = {"mostly seen": ("orbit", 0.5), "mostly unseen": ("pan", 4.5)}
 """A preset and its amount."""
 SIZES = {1: DEFAULT_SIZE, 6: (160, 416)}
 TRANSFORMERS = {
@@ -32,8 +36,10 @@ class Clip:
     warp: Tensor
     """As bytes."""
     controls: Controls
-    """Its anchor is left for each contestant to encode."""
+    """Its anchor is only a placeholder for the one that each contestant encodes."""
     evidence: Evidence
+    seen_share: float
+    """Of the new frames."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +50,10 @@ class Workload:
     clips: dict[str, Clip]
 
     def describe(self) -> str:
-        shares = ", ".join(f"{float(clip.controls.coverage.mean()):.0%}" for clip in self.clips.values())
+        shares = " and ".join(f"{clip.seen_share:.0%}" for clip in self.clips.values())
         tokens = next(iter(self.clips.values())).evidence.trust.numel()
         weights = f"the weights of {self.base}" if self.base else f"{self._shape['num_layers']} random layers"
-        return f"Wan at 1/{self.scale} scale: {tokens:,} tokens, {weights}; the paths are {shares} seen"
+        return f"Wan at 1/{self.scale} scale: {tokens:,} tokens, {weights}; the new frames are {shares} seen"
 
     @property
     def _shape(self) -> dict[str, Any]:
@@ -57,27 +63,16 @@ class Workload:
         """diffusers' transformer and autoencoder in fp32, the same in every process."""
         from diffusers import AutoencoderKLWan, WanTransformer3DModel
 
-        from msd_model.wan import load_part
-
         if self.base is not None:
-            return load_part("WanTransformer3DModel", self.base / "transformer"), load_part(
-                "AutoencoderKLWan", self.base / "vae"
-            )
+            transformer = load_part("WanTransformer3DModel", self.base / "transformer")
+            return transformer, load_part("AutoencoderKLWan", self.base / "vae")
         torch.manual_seed(0)
         return WanTransformer3DModel(**self._shape), AutoencoderKLWan(base_dim=AUTOENCODER_WIDTHS[self.scale])
 
 
-class _Unencoded(WanCodec):
-    def __init__(self) -> None:
-        torch.nn.Module.__init__(self)
-
-    def encode(self, pixels: Tensor) -> Tensor:
-        return self.layout.pool_to_cells(pixels[:, 0])[:, None].expand(-1, 16, -1, -1) * 0
-
-
-def plan_path(capture: Capture, path: str, size: tuple[int, int], device: torch.device) -> Shot:
+def shot_along(capture: Capture, path: str, size: tuple[int, int], device: torch.device) -> Shot:
     preset, amount = PATHS[path]
-    observed = min(18, len(capture))
+    observed = min(DEFAULT_OBSERVED, len(capture))
     # The brief's memory: the observed frames alone.
     with hushed(capture.exact):
         return plan_shot(
@@ -91,10 +86,14 @@ def make_workload(capture: Capture, options: BenchOptions, device: torch.device)
         raise InputError("--base fixes the model's shape: drop --scale and --layers")
     base = hub.fetch_parts(options.base, ("transformer", "vae")) if options.base else None
     for path in PATHS:
-        shot = plan_path(capture, path, SIZES[scale], torch.device("cpu"))
+        shot = shot_along(capture, path, SIZES[scale], torch.device("cpu"))
         window = Take(shot, None, Stopwatch()).window(range(len(shot.cameras)), SIZES[scale], WanCodec.layout)
-        conditioning = build_conditioning(window, _Unencoded())
-        clips[path] = Clip(to_bytes(conditioning.guide[:, :3]), conditioning.controls, conditioning.evidence)
+        warp = warp_window(window, WanCodec.layout)
+        evidence, seen_share = weigh_evidence(warp, WanCodec.layout), float(warp.coverage[len(shot.opening) :].mean())
+        controls = make_controls(
+            torch.zeros(1, *evidence.trust.shape, TOKEN_CHANNELS), warp, warp.coverage, window, WanCodec.layout
+        )
+        clips[path] = Clip(to_bytes(warp.colour), controls, evidence, seen_share)
     return Workload(scale, options.layers, base, clips)
 
 

@@ -10,23 +10,35 @@ from msd_model.routing import Route
 
 Heads = Float[Tensor, "batch heads tokens head_width"]
 
-LONGEST_PLAIN_ATTENTION = 4096
-CACHED_SCORES = 2**21
+MOST_KEYS_IN_TRAINING = 4096
+"""Plain products keep every score for the backward pass."""
+CACHED_SCORES, FEWEST_QUERIES = 2**21, 512
+PROBE_EVERY = 7
 
 
 def attend(
     queries: Heads, keys: Heads, values: Heads, bias: Float[Tensor, "batch heads 1 keys"] | None = None
 ) -> Heads:
-    if not (queries.is_cpu and queries.dtype == torch.bfloat16 and keys.shape[2] <= LONGEST_PLAIN_ATTENTION):
+    too_long = torch.is_grad_enabled() and keys.shape[2] > MOST_KEYS_IN_TRAINING
+    if not queries.is_cpu or queries.dtype != torch.bfloat16 or too_long:
         return F.scaled_dot_product_attention(queries, keys, values, bias)
-    # torch's fused CPU kernel gains nothing from bf16 hardware, where plain products run 2.5 times as fast.
-    heads_at_once = max(1, CACHED_SCORES // (queries.shape[2] * keys.shape[2]))
-    parts = [queries * queries.shape[-1] ** -0.5, keys, values, *([] if bias is None else [bias])]
+    # torch's fused CPU kernel gains nothing from bf16 hardware, where plain products run twice as fast.
+    rows = max(FEWEST_QUERIES, CACHED_SCORES // keys.shape[2])
+    parts = [queries, keys, values, *([] if bias is None else [bias])]
+    groups = zip(*(part.flatten(0, 1).split(max(1, rows // queries.shape[2])) for part in parts), strict=True)
     attended = []
-    for query, key, value, *added in zip(*(part.flatten(0, 1).split(heads_at_once) for part in parts), strict=True):
-        scores = query @ key.mT
-        attended.append(torch.softmax(scores.add_(*added) if added else scores, -1) @ value)
+    for query, *rest in groups:
+        sources = [each.contiguous() for each in rest]
+        attended.append(torch.cat([_attend_plainly(some, *sources) for some in query.split(rows, 1)], 1))
     return torch.cat(attended).view_as(queries)
+
+
+def _attend_plainly(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = None) -> Tensor:
+    scale = queries.shape[-1] ** -0.5
+    # bf16 rounds a score of 30 by a tenth. With one near each row's highest taken off first, little is lost.
+    highest = (queries.detach() @ keys.detach()[:, ::PROBE_EVERY].contiguous().mT).amax(2, keepdim=True)
+    scores = torch.baddbmm(highest, queries, keys.mT, beta=-scale, alpha=scale)
+    return torch.softmax(scores if bias is None else scores.add_(bias), -1) @ values
 
 
 def attend_along(route: Route, queries: Heads, keys: Heads, values: Heads) -> Heads:

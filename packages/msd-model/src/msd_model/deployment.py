@@ -29,7 +29,7 @@ def deploy(model: Model, device: torch.device, approximations: Approximations | 
         for layer in dit.blocks.modules():
             if isinstance(layer, nn.Linear):
                 layer.to(torch.bfloat16)
-        if isinstance(model.codec, WanCodec) and (device.type == "cuda" or approximations.bfloat16_encoder):
+        if isinstance(model.codec, WanCodec):
             model.codec.use_bfloat16(approximations.bfloat16_encoder)
     dit.to(device).requires_grad_(False)
     model.codec.to(device)
