@@ -9,7 +9,7 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
-from msd.observing import DEFAULT_OBSERVED
+from msd.settings import DEFAULT_FRAMES, DEFAULT_OBSERVED
 from msd_geometry import Cameras, Memory, Views, build_memory, splat
 from msd_geometry.cameras import limited_size
 from msd_geometry.captures import Capture, open_capture
@@ -17,7 +17,7 @@ from msd_geometry.sources import SourceName, choose_source, reconstruct
 from msd_train.scores import decibels
 
 PIXELS = 480 * 832
-FUTURE = range(DEFAULT_OBSERVED, 81, 2)
+FUTURE = range(DEFAULT_OBSERVED, DEFAULT_FRAMES, 2)
 
 
 def z_buffer(memory: Memory, camera: Cameras) -> tuple[Tensor, Tensor]:

@@ -57,7 +57,7 @@ def test_the_scrubber_shows_the_warp_that_sample_renders_from_the_saved_path(
     msd.sample(capture, path, tmp_path / "sampled", options.model_copy(update={"save_frames": True}))
     for frame in (7, 20):
         rendered = np.asarray(Image.open(tmp_path / f"sampled/warp/{frame + 2:04d}.png")).astype(int)
-        assert np.abs(to_picture(studio.preview(frame).warp[0]) - rendered).mean() < 0.01
+        assert np.abs(to_picture(studio.preview(frame).shown.colour[0]) - rendered).mean() < 0.01
 
 
 def test_a_failed_edit_or_load_keeps_the_path_and_replaced_keyframes_are_saved(studio):

@@ -49,13 +49,7 @@ def run_decoder_tuning(name: str, options: TrainingOptions) -> Path:
 
 def _begin(options: TrainingOptions, name: str, device: torch.device) -> tuple[Path, Budget, dict[str, JsonValue]]:
     """Announce a run. Returns its folder, its budget, and what its checkpoint should record of them."""
-    folder, budget = (
-        fresh_folder(options.out, name),
-        Budget(**options.model_dump(exclude={"out", "device"}, exclude_none=True)),
-    )
+    folder = fresh_folder(options.out, name)
+    budget = Budget(**options.model_dump(exclude={"out", "device"}, exclude_none=True))
     say(f"Device: {describe_device(device)}. Limit: {budget.describe()}. Saving to {folder} every minute.")
-    return (
-        folder,
-        budget,
-        {"seed": budget.seed, "learning_rate": budget.learning_rate, "device": describe_device(device)},
-    )
+    return folder, budget, budget.model_dump(include={"seed", "learning_rate"}) | {"device": describe_device(device)}

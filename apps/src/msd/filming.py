@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from msd.inbetween import keep_imagined, restore_detail, warp_keyframes
+from msd.inbetween import Painted, keep_imagined, restore_detail, warp_keyframes
 from msd.models import ChosenModel
 from msd.pictures import to_bytes
 from msd.runtime import Stopwatch
@@ -62,13 +63,22 @@ class Trust:
 class Imagined:
     """What the model made of one window."""
 
-    frames: Float[Tensor, "encoded 3 height width"]
-    """Every frame; or, beside keyframes, what the model changed in their warp."""
-    keyframes: Views | None
-    """With their depth, where the frames between them have to be warped from them."""
+    pictures: Float[Tensor, "frames 3 height width"] | Painted
+    """Every frame, or keyframes that the rest have to be warped from."""
     world: World
     """With them written into it."""
     uncertainty: Float[Tensor, "latents rows columns"] | None
+
+
+class Warps(NamedTuple):
+    """The world, as a window found it, from some of its cameras."""
+
+    observed: Warp
+    layered: Warp
+    """With what earlier windows imagined."""
+    shown: Warp
+    """As the model sees that."""
+    knownness: Float[Tensor, "frames height width"]
 
 
 @dataclass
@@ -161,7 +171,7 @@ class Take:
         uncertainty = None if correction is None else correction.uncertainty
         remembered = model.write_back != "off" and (self.world_wanted or frames.stop < len(self.shot.cameras))
         if every_frame and not remembered:
-            return Imagined(sampled.colour, None, world, uncertainty)
+            return Imagined(sampled.colour, world, uncertainty)
         with self.stopwatch("write-back"):
             step = layout.frames_per_latent
             known, cameras = conditioning.warp[::step], window.cameras[::STRIDE]
@@ -175,52 +185,46 @@ class Take:
                 world, keyframes[range(first_new, len(cameras))], known[first_new:], ahead, not every_frame
             )
         if every_frame:
-            return Imagined(sampled.colour, None, grown, uncertainty)
+            return Imagined(sampled.colour, grown, uncertainty)
         changes = (sampled.colour - conditioning.guide[:, :3]) * conditioning.guide[:, 4:5]
-        return Imagined(changes, keyframes, grown, uncertainty)
+        return Imagined(Painted(keyframes, changes), grown, uncertainty)
 
-    def warp(self, span: range) -> tuple[Footage, Warp, Warp]:
-        """The footage with no model; the observed memory's warp; and that with what earlier windows imagined."""
+    def warp(self, span: range) -> Warps:
         cameras, earlier = self.shot.cameras[span], self.world.imagined
         with self.stopwatch("splat"):
             observed = splat(self.world.observed, cameras)
             layered = observed if earlier is None else overlay(observed, splat(earlier, cameras))
-            found = layered.without_coarse()
-            knownness = pixel_knownness(found)
-        footage = Footage(span.start, found.colour, found.colour, knownness, observed.colour, observed.coverage)
-        return footage, observed, layered
+            shown = layered.without_coarse()
+            return Warps(observed, layered, shown, pixel_knownness(shown))
 
     def _film(self, span: range, start: int, imagined: Imagined | None) -> Footage:
         """`span` lies between two keyframes of the window that begins at `start`."""
-        footage, observed, layered = self.warp(span)
-        if imagined is None:
-            return footage
-        cameras, found, knownness = self.shot.cameras[span], layered.without_coarse(), footage.knownness
-        before = (span.start - start - 1) // STRIDE
-        if imagined.uncertainty is not None:
-            doubt = F.interpolate(imagined.uncertainty[None, [before + 1]], cameras.size)[0]
-            footage = replace(footage, uncertainty=doubt.expand_as(knownness))
-        zoom = cameras.size[0] / imagined.frames.shape[2]
-        if imagined.keyframes is None:
-            frames = resize_images(imagined.frames[span.start - start : span.stop - start], cameras.size)
-            if self.model is not None and self.model.restore_detail:
-                frames = restore_detail(frames, found, knownness, max(zoom, AUTOENCODER_BLUR))
-            return replace(footage, output=frames)
+        warps, doubt = self.warp(span), None
+        shown, observed = warps.shown.colour, warps.observed
+        output = shown if imagined is None else self._finish(span, start, imagined, warps)
+        if imagined is not None and imagined.uncertainty is not None:
+            latent = imagined.uncertainty[None, [(span.start - start - 1) // STRIDE + 1]]
+            doubt = F.interpolate(latent, self.shot.cameras.size)[0].expand_as(warps.knownness)
+        return Footage(span.start, output, shown, warps.knownness, observed.colour, observed.coverage, doubt)
+
+    def _finish(self, span: range, start: int, imagined: Imagined, warps: Warps) -> Tensor:
+        cameras, pictures, (observed, layered, shown, knownness) = self.shot.cameras[span], imagined.pictures, warps
+        if isinstance(pictures, Tensor):
+            frames = resize_images(pictures[span.start - start : span.stop - start], cameras.size)
+            if self.model is None or not self.model.restore_detail:
+                return frames
+            return restore_detail(frames, shown, knownness, max(cameras.size[0] / pictures.shape[2], AUTOENCODER_BLUR))
         if (latest := imagined.world.imagined) is not self.world.imagined and latest is not None:
             with self.stopwatch("splat"):
                 layered = overlay(observed, splat(latest, cameras))
         with self.stopwatch("in-betweens"):
+            before = (span.start - start - 1) // STRIDE
             after_share = (torch.tensor(span, device=knownness.device) - start) / STRIDE - before
-            pair, shares = imagined.keyframes[[before, before + 1]], torch.stack([1 - after_share, after_share], 1)
-            frames = restore_detail(
-                warp_keyframes(pair, imagined.frames[before : before + 2], shares, cameras, found),
-                found,
-                knownness,
-                zoom,
+            frames = warp_keyframes(
+                pictures.pair(before), torch.stack([1 - after_share, after_share], 1), cameras, shown
             )
-            return replace(
-                footage, output=soften_silhouettes(blend_rims(keep_imagined(frames, layered), layered), layered)
-            )
+            frames = restore_detail(frames, shown, knownness, cameras.size[0] / pictures.changes.shape[2])
+            return soften_silhouettes(blend_rims(keep_imagined(frames, layered), layered), layered)
 
 
 def _trust(conditioning: Conditioning, correction: Correction | None, first_new: int) -> Trust:

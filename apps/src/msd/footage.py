@@ -26,13 +26,8 @@ class FootageWriter:
     """Writes the `frames` of a take into the videos, the strip and, if asked, PNG folders."""
 
     def __init__(self, scratch: Path, folder: Path, frames: range, fps: int, save_frames: bool) -> None:
-        self._scratch, self._folder, self._frames, self._fps, self._save_frames = (
-            scratch,
-            folder,
-            frames,
-            fps,
-            save_frames,
-        )
+        self._scratch, self._folder, self._frames = scratch, folder, frames
+        self._fps, self._save_frames = fps, save_frames
         self._strip = spread(len(frames))
         self._videos: list[Video] = []
 

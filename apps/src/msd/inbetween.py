@@ -1,5 +1,7 @@
 """From the model's small keyframes to every frame at the output's size."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
@@ -21,17 +23,25 @@ OVERRULED = 0.2
 """Where the model's colour differs from the warp's by this much, half of the warp's detail is taken for a fault."""
 
 
-def warp_keyframes(
-    keyframes: Views, changes: Frames, shares: Float[Tensor, "frames keyframes"], cameras: Cameras, warp: Warp
-) -> Frames:
+class Painted(NamedTuple):
+    keyframes: Views
+    changes: Frames
+    """What the model changed in their warp."""
+
+    def pair(self, first: int) -> "Painted":
+        return Painted(self.keyframes[[first, first + 1]], self.changes[first : first + 2])
+
+
+def warp_keyframes(painted: Painted, shares: Float[Tensor, "frames keyframes"], cameras: Cameras, warp: Warp) -> Frames:
     """Each frame from its keyframes, weighted by `shares` wherever more than one shows a place.
 
-    Holes take the keyframes' colour. Seen pixels take only the `changes` that the model made to the keyframes' warp,
+    Holes take the keyframes' colour. Seen pixels take only the changes that the model made to the keyframes' warp,
     since after a fast move their own warp shows them better than any keyframe does.
     """
+    keyframes, changes = painted
     memory = build_memory(keyframes)
     carried = splat(memory, cameras.resized(keyframes.cameras.size))
-    inverse_depth = fill_holes(carried.inverse_depth[:, None], carried.coverage[:, None], empty=1) / memory.scene_depth
+    inverse_depth = carried.filled_inverse_depth()[:, None] / memory.scene_depth
     points = cameras.unproject(1 / F.interpolate(inverse_depth, cameras.size, mode="bilinear")[:, 0])
     sources = torch.cat([keyframes.images, changes, 1 / keyframes.depth[:, None]], 1)
     height, width = keyframes.cameras.size
@@ -52,8 +62,8 @@ def warp_keyframes(
         softened = resize_images(resize_images(fill_holes(own.colour, seen), (height, width)), cameras.size)
         mended = softened + BELIEF * change
         # A fast camera can show a corner that no keyframe does.
-        painted = fill_holes(torch.where(total > 0, blend / total.clamp(min=1e-20), mended), seen.maximum(total.sign()))
-        frames.append(painted + fill_holes((mended - painted) * seen, seen, empty=0))
+        holes = fill_holes(torch.where(total > 0, blend / total.clamp(min=1e-20), mended), seen.maximum(total.sign()))
+        frames.append(holes + fill_holes((mended - holes) * seen, seen, empty=0))
     return torch.cat(frames)
 
 

@@ -32,8 +32,6 @@ from msd_model.text import TEXT_PARTS, Words, load_words, store_prompts, words_f
 from msd_model.vace import VACE_CALENDARS, VACE_DEFAULTS, VACE_PARTS
 
 VACE = "vace"
-SMALL_TILE, WIDE = 32, 1024
-"""A transformer narrower than this works on few tokens, so its tiles are smaller."""
 
 
 @dataclass(frozen=True)
@@ -107,10 +105,6 @@ def open_model(options: ModelOptions, device: torch.device) -> ChosenModel:
     return replace(model, self_corrects=corrects, write_back=options.write_back, restore_detail=options.restore_detail)
 
 
-def routing_for(share: float, width: int) -> Routing:
-    return Routing(share=share) if width >= WIDE else Routing(share=share, tile=SMALL_TILE)
-
-
 def embedded(prompts: list[str], base: str) -> dict[str, Words]:
     """From the user's cache, or else from the text encoder, on the CPU."""
     key = hashlib.sha256(base.encode()).hexdigest()[:16] if hub.is_hub_id(base) else hub.stamp(Path(base), TEXT_PARTS)
@@ -142,7 +136,7 @@ def _open_ours(options: ModelOptions, sampler: SamplerSettings, device: torch.de
     if options.fp8 and not has_float8(device):
         say("This device has no FP8 hardware, so FP8 is emulated: the same result, more slowly.")
     approximations = Approximations(
-        routing=routing_for(options.routing, model.dit.config.width) if options.routing else None,
+        routing=Routing.for_width(options.routing, model.dit.config.width) if options.routing else None,
         float8=options.fp8 or (options.fast and has_float8(device)),
         bfloat16_encoder=options.fast,
     )

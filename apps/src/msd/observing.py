@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import torch
 
 from msd.runtime import Stopwatch, say, user_cache
-from msd.settings import ShotOptions
+from msd.settings import DEFAULT_OBSERVED, ShotOptions
 from msd_geometry import InputError, Size, World
 from msd_geometry.cameras import covering_size
 from msd_geometry.captures import Capture
 from msd_geometry.sources import GeometrySource, Located, choose_source, reconstruct, reconstruct_once, select_views
 from msd_geometry.world_file import StoredWorld
 
-DEFAULT_OBSERVED = 18
 FURTHER_VIEWS = 14
 MOST_MEMORY_POINTS = 40_000_000
 

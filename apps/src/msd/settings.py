@@ -12,6 +12,7 @@ CalendarName = Literal["uniform", "hold", "sync", "continuous"]
 ExperimentName = Literal["uniform", "psdedit", "expE", "expE_sync", "expF", "expF_sync", "expJ", "mixed", "expI"]
 Geometry = Literal["auto", "vggt", "stereo", "capture"]
 
+DEFAULT_FRAMES, DEFAULT_OBSERVED, DEFAULT_SIZE = 81, 18, (480, 832)
 MOST_FRAMES = 1_000_000
 MOST_VIEWS = 160
 MOST_OUTPUT_PIXELS = 1080 * 1920
@@ -44,7 +45,7 @@ class Options(BaseModel):
 class ShotOptions(Options):
     """What is observed, and what is written."""
 
-    frames: int = Field(default=81, ge=2, le=MOST_FRAMES)
+    frames: int = Field(default=DEFAULT_FRAMES, ge=2, le=MOST_FRAMES)
     """Length of the whole video, observation included. A path that ends early gives fewer."""
     size: Annotated[Size | None, _HEIGHT_BY_WIDTH] = None
     """Of the video. By default 480x832, or 832x480 for a portrait capture."""
@@ -277,11 +278,11 @@ class TrainOptions(TrainingOptions):
 class PrepareOptions(Options):
     base: str | None = None
     """Wan's weights: a diffusers folder or a hub id. By default, Wan-AI/Wan2.1-T2V-1.3B-Diffusers."""
-    size: Annotated[Size, _HEIGHT_BY_WIDTH] = (480, 832)
+    size: Annotated[Size, _HEIGHT_BY_WIDTH] = DEFAULT_SIZE
     """Of the clips, in multiples of 16. Frames are scaled to cover it and cropped about the centre."""
-    frames: int = Field(default=81, ge=5, le=81)
+    frames: int = Field(default=DEFAULT_FRAMES, ge=5, le=DEFAULT_FRAMES)
     """In a clip, observation included: one more than a multiple of 4."""
-    observe: int = Field(default=18, ge=1, le=18)
+    observe: int = Field(default=DEFAULT_OBSERVED, ge=1, le=DEFAULT_OBSERVED)
     """How many of them are observed."""
     stride: int = Field(default=1, ge=1)
     """Take every this many frames of a capture."""

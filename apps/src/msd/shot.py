@@ -10,7 +10,7 @@ from torch import Tensor
 
 from msd.observing import Observed, check_frames, observe, source_size
 from msd.runtime import Stopwatch, say
-from msd.settings import ShotOptions
+from msd.settings import DEFAULT_SIZE, ShotOptions
 from msd_geometry import Cameras, InputError, Size, World
 from msd_geometry.captures import Capture, open_capture
 from msd_geometry.images import fit_images
@@ -18,7 +18,6 @@ from msd_geometry.paths import Request, Route, Stage, open_route, plan_path, sur
 from msd_geometry.sources import GeometrySource, follow, source_for_bare_frames
 from msd_geometry.world_file import SUFFIX, StoredWorld, load_world
 
-DEFAULT_SIZE = (480, 832)
 FOLLOW_CAPTURE = "capture"
 
 

@@ -18,7 +18,7 @@ from msd.training_plan import Plan, plan_training
 from msd_geometry.files import write_json
 from msd_model import Model, deploy, save_checkpoint
 from msd_train import Trainer
-from msd_train.loop import SECONDS_BETWEEN_SAVES, Position
+from msd_train.loop import Position
 from msd_train.ranks import Ranks, held_here, local_device
 from msd_train.run_state import latest_state, load_state, save_state
 from msd_train.validation import validate
@@ -80,8 +80,7 @@ class _Keeper:
                 return
             self._record({f"training/{name}": value for name, value in at.latest.items()}, at)
             validates = validating and (at.finished or at.steps % options.validate_every == 0)
-            due = at.steps % every == 0 if every else at.seconds - saved.seconds > SECONDS_BETWEEN_SAVES
-            if due or validates or at.finished:
+            if validates or at.save_is_due(saved, every):
                 self._save(at, validates)
                 saved = at
         if peak := peak_gpu_memory(self.device):

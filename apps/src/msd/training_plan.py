@@ -7,12 +7,20 @@ from typing import Any, TypeVar
 import torch
 from pydantic import JsonValue
 
-from msd.models import routing_for
 from msd.run_folder import Run
-from msd.settings import TrainOptions
-from msd.shot import DEFAULT_SIZE
+from msd.settings import DEFAULT_SIZE, TrainOptions
 from msd_geometry import InputError, Settings
-from msd_model import DiT, KeyframeCodec, Model, find_checkpoint, hub, load_codec, load_model, load_wan_transformer
+from msd_model import (
+    DiT,
+    KeyframeCodec,
+    Model,
+    Routing,
+    find_checkpoint,
+    hub,
+    load_codec,
+    load_model,
+    load_wan_transformer,
+)
 from msd_model.checkpoint import read_manifest
 from msd_model.model import working_size
 from msd_train import EXPERIMENTS, Budget, Experiment, ExperimentName, Recipe, new_model
@@ -67,7 +75,7 @@ def plan_training(name: ExperimentName, options: TrainOptions) -> Plan:
     experiment, cache = _chosen(Experiment, EXPERIMENTS[name].model_dump(), options), _open_cache(options)
     start = _starting_model(options, experiment, cache)
     if start is not None and experiment.doubts:
-        experiment = _chosen(Experiment, experiment.model_dump() | _inherited(start, experiment), options)
+        experiment = _chosen(Experiment, _inherited(start, experiment).model_dump(), options)
     backbone, pretrained = _backbone(options, start, cache)
     source = cache.folder / CODEC if cache else find_checkpoint(options.init or options.codec or "small", "--codec")
     manifest, codec = read_manifest(source), start.codec if start else load_codec(source)
@@ -114,11 +122,10 @@ def _backbone(options: TrainOptions, start: Model | None, cache: ClipCache | Non
     return backbone, start.dit if start else None
 
 
-def _inherited(frozen: Model, experiment: Experiment) -> dict[str, Any]:
-    """A frozen model goes on being sampled as it was trained."""
+def _inherited(frozen: Model, experiment: Experiment) -> Experiment:
     size = working_size(DEFAULT_SIZE, frozen.defaults.pixels, frozen.codec.layout)
-    fields = {"calendars": (frozen.defaults.calendar,), "clips": experiment.clips.model_copy(update={"size": size})}
-    return fields | frozen.defaults.model_dump(include={"shift", "trusted_start", "trust"})
+    clips = experiment.clips.model_copy(update={"size": size})
+    return experiment.on_frozen(frozen.defaults).model_copy(update={"clips": clips})
 
 
 def _chosen(kind: type[Chosen], defaults: dict[str, Any], options: TrainOptions) -> Chosen:
@@ -156,7 +163,7 @@ def _starting_model(options: TrainOptions, experiment: Experiment, cache: ClipCa
 
 def _route(dit: DiT, share: float | None) -> None:
     if share is not None:
-        routing = routing_for(share, dit.config.width) if share < 1 else None
+        routing = Routing.for_width(share, dit.config.width) if share < 1 else None
         dit.config = dit.config.model_copy(update={"routing": routing})
 
 

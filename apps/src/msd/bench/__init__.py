@@ -13,7 +13,7 @@ from msd.demo_scene import demo_capture
 from msd.outputs import check_new_file
 from msd.report import Figures, figure_table, versions
 from msd.runtime import choose_device, describe_device, say
-from msd.settings import BenchOptions
+from msd.settings import DEFAULT_FRAMES, BenchOptions
 from msd_geometry.captures import open_capture
 from msd_geometry.files import write_bytes
 
@@ -24,7 +24,7 @@ def run_benchmarks(options: BenchOptions) -> str:
     """The tables, as text."""
     device = choose_device(options.device)
     check_new_file(options.out)
-    capture = demo_capture(81) if options.capture is None else open_capture(options.capture)
+    capture = demo_capture(DEFAULT_FRAMES) if options.capture is None else open_capture(options.capture)
     say(f"Device: {describe_device(device)}. Scene: {capture.name}.")
     tables: dict[str, dict[str, Figures]] = {}
     if {"forward", "training", "clip"} & set(options.parts):

@@ -13,8 +13,7 @@ from msd.bench.timing import time_warm
 from msd.bench.workload import PATHS, shot_along
 from msd.report import Figures
 from msd.runtime import hushed, say
-from msd.settings import BenchOptions, SampleOptions
-from msd.shot import DEFAULT_SIZE
+from msd.settings import DEFAULT_SIZE, BenchOptions, SampleOptions
 from msd_geometry import Cameras, Memory, splat
 from msd_geometry.cameras import intrinsic_matrix
 from msd_geometry.captures import Capture

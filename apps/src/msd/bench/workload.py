@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from msd.filming import Take
-from msd.observing import DEFAULT_OBSERVED
 from msd.pictures import to_bytes
 from msd.runtime import Stopwatch, hushed
-from msd.settings import BenchOptions, ShotOptions
-from msd.shot import DEFAULT_SIZE, Shot, plan_shot
+from msd.settings import DEFAULT_OBSERVED, DEFAULT_SIZE, BenchOptions, ShotOptions
+from msd.shot import Shot, plan_shot
 from msd_evidence import Evidence, weigh_evidence
 from msd_geometry import InputError
 from msd_geometry.captures import Capture

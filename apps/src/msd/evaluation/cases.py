@@ -13,8 +13,8 @@ from msd.models import ChosenModel
 from msd.pictures import to_bytes
 from msd.report import Figures
 from msd.runtime import Stopwatch, hushed
-from msd.settings import ShotOptions
-from msd.shot import DEFAULT_SIZE, FOLLOW_CAPTURE, Shot, plan_shot
+from msd.settings import DEFAULT_SIZE, ShotOptions
+from msd.shot import FOLLOW_CAPTURE, Shot, plan_shot
 from msd_geometry import InputError, Size, Views, splat
 from msd_geometry.cameras import covering_size
 from msd_geometry.captures import Capture

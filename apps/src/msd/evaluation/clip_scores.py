@@ -14,7 +14,7 @@ from msd.evaluation.pair_scores import Still, match_errors
 from msd.report import Figures
 from msd_geometry import Cameras
 from msd_geometry.cameras import limited_size
-from msd_geometry.images import resize_images, sample_images
+from msd_geometry.images import pixel_centres, resize_images, sample_images
 from msd_geometry.sources.matching import gray_bytes
 from msd_geometry.splat import HOLE_GRAY
 from msd_train.perceptual import Perception
@@ -78,7 +78,7 @@ def unsteadiness(frames: Frames) -> float:
     size = limited_size((frames.shape[2], frames.shape[3]), FLOW_PIXELS)
     small = resize_images(frames, size).cpu()
     finder, changes = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST), []
-    pixels = torch.stack(torch.meshgrid(torch.arange(size[1]), torch.arange(size[0]), indexing="xy")) + 0.5
+    pixels = pixel_centres(size)
     for index, (first, second) in enumerate(pairwise(gray_bytes(small))):
         flow = finder.calc(first, second, np.zeros((*size, 2), np.float32))
         moved = pixels + torch.from_numpy(flow).permute(2, 0, 1)

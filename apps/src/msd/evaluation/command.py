@@ -9,13 +9,13 @@ import torch
 from pydantic_core import to_json
 from tqdm import tqdm
 
-from msd.demo_scene import procedural_capture
 from msd.evaluation.cases import Case, captured_keyframes, procedural_keyframes, video_case
 from msd.evaluation.intervals import Trial
 from msd.evaluation.page import Exhibit, exhibit, panels_of, render_page
 from msd.evaluation.pair_scores import Still
 from msd.evaluation.results import OUTPUT, Results
 from msd.evaluation.revisits import film_tour, plan_tour, score_tour, tour_baselines
+from msd.evaluation.scenes import Scene, open_scenes
 from msd.models import ChosenModel, open_model
 from msd.outputs import check_new_file
 from msd.pictures import Picture
@@ -23,7 +23,6 @@ from msd.report import Figures, versions
 from msd.runtime import choose_device, describe_device, say
 from msd.settings import EvalOptions, ModelOptions
 from msd_geometry import InputError
-from msd_geometry.captures import Capture, open_capture
 from msd_geometry.files import blaming, write_bytes
 from msd_train.perceptual import Perception
 
@@ -32,17 +31,6 @@ EXHIBITED_SCENES = 8
 """Of the procedural ones. Every capture is shown."""
 Scored = tuple[Figures, Callable[[str], list[Picture]]]
 """A method's figures, and a way to draw its frames under a name."""
-
-
-@dataclass(frozen=True)
-class Scene:
-    capture: Capture
-    index: int | None
-    """Among the held-out procedural scenes."""
-
-    @property
-    def group(self) -> str:
-        return "captures" if self.index is None else "procedural"
 
 
 @dataclass
@@ -60,11 +48,8 @@ class Evaluation:
             figures, rows = {}, dict[str, list[Picture]]()
             shown = self.options.out and seed == self.options.seed and (scene.index or 0) < EXHIBITED_SCENES
             for name in (*self.models, *plain):
-                # Scenes do not share their noise.
                 model = self.models.get(name)
-                figures[name], draw = (
-                    film(model.sampling(seed=seed + 7919 * (scene.index or 0))) if model else plain[name]
-                )
+                figures[name], draw = film(model.sampling(seed=scene.noise_seed(seed))) if model else plain[name]
                 rows |= {name: draw(name[-40:])} if shown else {}
             if shown:
                 fps = {"video": 16, "keyframes": 4}.get(benchmark)
@@ -112,8 +97,7 @@ def evaluate(options: EvalOptions) -> str:
     out = options.out if options.out is None or options.out.suffix == ".json" else options.out / "eval.json"
     for path in (out, out.with_suffix(".html")) if out else ():
         check_new_file(path)
-    scenes = [Scene(procedural_capture(index, 81), index) for index in range(options.scenes)]
-    scenes += [Scene(open_capture(path), None) for path in dict.fromkeys(options.captures)]
+    scenes = open_scenes(options.scenes, options.captures)
     device = choose_device(options.device)
     perceives = options.perceptual != "none" and {"video", "keyframes"} & set(options.benchmark)
     models = {name: open_model(each, device).move_to(device) for name, each in variants.items()}

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
@@ -12,9 +11,8 @@ from msd_geometry import Cameras, Settings
 from msd_geometry.images import sample_images
 from msd_geometry.sources.epipolar import fit_matches
 from msd_geometry.sources.matching import gray_bytes, match_views
-from msd_train.scores import decibels
+from msd_train.scores import clear_of_rim, decibels
 
-RIM_PIXELS = 2
 FEWEST_PIXELS = 100
 
 
@@ -28,8 +26,7 @@ class Still:
     def regions(self) -> dict[str, Tensor]:
         """Both kinds of pixel, clear of the rim between them."""
         masks = {"observed": self.covered, "imagined": ~self.covered}
-        size = 2 * RIM_PIXELS + 1
-        return {name: F.max_pool2d((~mask)[None].float(), size, 1, RIM_PIXELS)[0] == 0 for name, mask in masks.items()}
+        return {name: clear_of_rim(mask[None])[0] for name, mask in masks.items()}
 
 
 class MatchError(Settings):

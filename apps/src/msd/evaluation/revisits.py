@@ -13,11 +13,11 @@ from msd.models import ChosenModel
 from msd.pictures import to_bytes
 from msd.report import Figures
 from msd.runtime import Stopwatch, hushed
-from msd.settings import ShotOptions
+from msd.settings import DEFAULT_OBSERVED, ShotOptions
 from msd.shot import FOLLOW_CAPTURE, Shot, plan_shot
 from msd_geometry import Cameras, InputError, Size, splat
 from msd_geometry.captures import Capture
-from msd_geometry.paths.moves import Move, Offsets, move_cameras
+from msd_geometry.paths.moves import Move, Offsets, ease, move_cameras
 from msd_geometry.poses import interpolate_poses
 from msd_train.scores import baselines, gradients
 
@@ -48,7 +48,7 @@ class Tour:
 
 
 def plan_tour(capture: Capture, benchmark: str, away: int, device: torch.device, size: Size = SIZE) -> Tour:
-    observed = min(18, len(capture) - 1)
+    observed = min(DEFAULT_OBSERVED, len(capture) - 1)
     size = size[::-1] if capture.size[0] > capture.size[1] else size
     options = ShotOptions(size=size, observe=max(1, observed), frames=observed + TRUE_FRAME)
     with hushed(capture.exact):
@@ -75,7 +75,7 @@ def plan_tour(capture: Capture, benchmark: str, away: int, device: torch.device,
         legs += [("turned", 13, at(TURNED)), ("displaced", 13, at(DISPLACED)), ("rest", 6, at(PLACE))]
     legs.append(("truth", 24, true_camera))
     shares = [np.linspace(0, 1, frames + 1)[1:] for _, frames, _ in legs[1:]]
-    times = np.concatenate([leg + share * share * (3 - 2 * share) for leg, share in enumerate(shares)])
+    times = np.concatenate([leg + ease(share) for leg, share in enumerate(shares)])
     poses = interpolate_poses(torch.cat([camera.world_from_camera for *_, camera in legs]), range(len(legs)), times)
     cameras = stage.opening + Cameras(poses, true_camera.intrinsics.repeat(len(poses), 1), size)
     arrivals = count - 1 + np.cumsum([frames for _, frames, _ in legs])

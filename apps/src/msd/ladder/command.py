@@ -7,11 +7,10 @@ from typing import Literal
 import torch
 from tqdm import tqdm
 
-from msd.demo_scene import procedural_capture
 from msd.evaluation.cases import captured_keyframes, procedural_keyframes
-from msd.evaluation.command import Scene
 from msd.evaluation.intervals import Trial
 from msd.evaluation.revisits import film_tour, plan_tour, score_tour
+from msd.evaluation.scenes import Scene, open_scenes
 from msd.ladder.claims import CLAIMS, ENERGY, claims_table, means_table
 from msd.ladder.faults import fault_figures
 from msd.ladder.rungs import FROZEN, HEADS, RUNGS, SCALES, train_rungs
@@ -21,7 +20,6 @@ from msd.report import Figures
 from msd.runtime import choose_device, describe_device, say
 from msd.settings import LadderOptions
 from msd_geometry import InputError, Settings
-from msd_geometry.captures import open_capture
 from msd_geometry.files import read_versioned, write_bytes, write_json
 from msd_model import SamplerSettings
 
@@ -48,8 +46,7 @@ def climb(options: LadderOptions) -> str:
     """The tables, in Markdown. Checkpoints and trials that `options.out` holds already are kept."""
     device = choose_device(options.device)
     size, out = options.size or ("full" if device.type == "cuda" else "reduced"), options.out
-    scenes = [Scene(procedural_capture(index, 81), index) for index in range(options.scenes)]
-    scenes += [Scene(open_capture(path), None) for path in dict.fromkeys(options.captures)]
+    scenes = open_scenes(options.scenes, options.captures)
     results = _begin(options, size)
     say(f"The ladder at {size} size. Device: {describe_device(device)}. Saving to {out}.")
     sampler = SamplerSettings(steps=SCALES[size].sampling_steps)
@@ -60,8 +57,7 @@ def climb(options: LadderOptions) -> str:
     done = {(trial.scene, trial.seed): trial for trial in results.trials}
     for scene, seed in tqdm(wanted, "scoring", unit="trial"):
         if (scene.capture.name, seed) not in done:
-            noise = seed + 7919 * (scene.index or 0)
-            seeded = {name: model.sampling(seed=noise) for name, model in (models | methods).items()}
+            seeded = {name: model.sampling(seed=scene.noise_seed(seed)) for name, model in (models | methods).items()}
             figures, picture = _trial(scene, seeded, list(methods), device)
             done[scene.capture.name, seed] = Trial(
                 scene=scene.capture.name, group=scene.group, seed=seed, figures=figures

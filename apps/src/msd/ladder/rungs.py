@@ -63,7 +63,10 @@ def train_rungs(folder: Path, scale: Scale, device: torch.device) -> dict[str, M
         if not (folder / name / MANIFEST).exists():
             say(f"Training {name}.")
             experiment = experiment.model_copy(update={"clips": scale.clips})
-            weights = scale.dit if start is None else load_model(folder / start).dit
+            earlier = None if start is None else load_model(folder / start)
+            if earlier is not None and experiment.doubts:
+                experiment = experiment.on_frozen(earlier.defaults)
+            weights = scale.dit if earlier is None else earlier.dit
             model, records = new_model(experiment, codec, budget.seed, weights), list[dict[str, JsonValue]]()
             train_model(model, experiment, budget, records.append, supply)
             defaults = model.defaults.model_copy(update={"frames": scale.clips.frames})

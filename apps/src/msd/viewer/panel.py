@@ -124,10 +124,10 @@ class Panel:
         self._scene.draw_path(self._selected, self._acting(self._select))
         # A drag queues many events, and all but the first find the latest frame drawn.
         if self._shown != (wanted := (shot.cameras, shot.world.imagined, self._scrubber.value)):
-            footage, self._shown = studio.preview(wanted[2]), wanted
-            rows = panel(to_picture(footage.warp[0]), "warp"), panel(heat_map(footage.knownness[0]), "knownness")
+            warps, self._shown = studio.preview(wanted[2]), wanted
+            rows = panel(to_picture(warps.shown.colour[0]), "warp"), panel(heat_map(warps.knownness[0]), "knownness")
             self._picture.image = np.vstack(rows) if rows[0].shape[0] < rows[0].shape[1] else np.hstack(rows)
-            self._scene.draw_playhead(shot.cameras[[footage.first]])
+            self._scene.draw_playhead(shot.cameras[studio.span(wanted[2])])
 
     def _choose_preset(self, _: object) -> None:
         if self._preset.value != OWN_PATH:

@@ -9,7 +9,7 @@ from pathlib import Path
 from torch import Tensor
 
 from msd.api import film
-from msd.filming import Footage, Take
+from msd.filming import Take, Warps
 from msd.models import ChosenModel, open_model
 from msd.outputs import WORLD
 from msd.runtime import Stopwatch, choose_device, say
@@ -96,10 +96,14 @@ class Studio:
             except InputError as error:
                 raise InputError(str(error).replace(str(file), name)) from error
 
-    def preview(self, frame: int) -> Footage:
+    def preview(self, frame: int) -> Warps:
         """A new frame, counted from 1, as `sample` would show it to the model."""
-        frame = min(len(self.shot.opening) + frame, len(self.shot.cameras)) - 1
-        return Take(self.shot, None, Stopwatch()).warp(range(frame, frame + 1))[0]
+        return Take(self.shot, None, Stopwatch()).warp(self.span(frame))
+
+    def span(self, frame: int) -> range:
+        """Where a new frame lies in the shot. A path that ends early holds its last."""
+        stop = min(len(self.shot.opening) + frame, len(self.shot.cameras))
+        return range(stop - 1, stop)
 
     def generate(self, on_progress: Callable[[float], object]) -> Path:
         """Into a new folder. What it imagines joins the world."""
@@ -107,15 +111,8 @@ class Studio:
         self._model = self._model or open_model(self.options, self.device)
         out = self.unused("take", "")
         options = self.options.model_copy(update={"save_world": True})
-        film(
-            self.shot,
-            self._model,
-            self.route if isinstance(self.route, str) else "the viewer's",
-            out,
-            options,
-            Stopwatch(),
-            on_progress,
-        )
+        path = self.route if isinstance(self.route, str) else "the viewer's"
+        film(self.shot, self._model, path, out, options, Stopwatch(), on_progress)
         self.shot = replace(self.shot, stored=load_world(out / WORLD, self.device))
         return out
 

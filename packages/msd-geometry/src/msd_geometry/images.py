@@ -26,6 +26,11 @@ def fit_images(images: Images, size: Size) -> Images:
     return resize_images(images, (height, width))[..., top : top + size[0], left : left + size[1]]
 
 
+def pixel_centres(size: Size) -> Float[Tensor, "2 height width"]:
+    """x, then y."""
+    return torch.stack(torch.meshgrid(torch.arange(size[1]), torch.arange(size[0]), indexing="xy")) + 0.5
+
+
 def sample_images(images: Images, pixels: Float[Tensor, "views 2 rows columns"], mode: str = "bilinear") -> Images:
     """Read each image at pixel coordinates (x, y). The border repeats outwards."""
     extent = pixels.new_tensor([images.shape[-1], images.shape[-2]])

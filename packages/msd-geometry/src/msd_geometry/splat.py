@@ -47,6 +47,10 @@ class Warp:
         """In the world's units, given its scene depth; 0 in a hole."""
         return torch.where(self.coverage > 0, unit / self.inverse_depth, 0)
 
+    def filled_inverse_depth(self) -> Float[Tensor, "frames height width"]:
+        """Extended smoothly into the holes."""
+        return fill_holes(self.inverse_depth[:, None], self.coverage[:, None], empty=1)[:, 0]
+
     @property
     def too_coarse(self) -> Bool[Tensor, "frames height width"]:
         return (self.imagined > 0) & (self.magnification > REFINED_PAST)
@@ -78,7 +82,7 @@ def overlay(base: Warp, imagined: Warp, refining: bool = False) -> Warp:
 def pass_through(warp: Warp, pictures: Float[Tensor, "first 3 height width"]) -> Warp:
     """Replace the first frames, in place, by pictures that are wholly known."""
     first = warp[: len(pictures)]
-    first.inverse_depth[:] = fill_holes(first.inverse_depth[:, None], first.coverage[:, None], empty=1)[:, 0]
+    first.inverse_depth[:] = first.filled_inverse_depth()
     first.colour[:], first.imagined[:] = pictures, 0
     for plane in (first.coverage, first.confidence, first.view_cosine, first.magnification):
         plane[:] = 1

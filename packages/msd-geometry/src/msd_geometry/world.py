@@ -43,10 +43,11 @@ class World:
         coarsest = COARSEST_POINT / float(patch.cameras.intrinsics[0, 0])
         return replace(build_memory(patch), scene_depth=self.unit, coarsest=coarsest)
 
-    def with_patches(self, patches: list[Views]) -> "World":
+    def with_patches(self, patches: list[Views], lifted: list[Memory] | None = None) -> "World":
+        """`lifted` is their points, if the caller has them already."""
         if not patches:
             return self
-        layers = [*([] if self.imagined is None else [self.imagined]), *map(self.lift, patches)]
+        layers = [*([] if self.imagined is None else [self.imagined]), *(lifted or map(self.lift, patches))]
         return replace(self, patches=(*self.patches, *patches), imagined=Memory.join(layers))
 
     def free_around(self, camera: Cameras) -> FreeSpace:

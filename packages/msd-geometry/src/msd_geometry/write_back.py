@@ -5,10 +5,10 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from msd_geometry.cameras import Cameras
-from msd_geometry.exemplars import repaint
 from msd_geometry.free_space import FreeSpace, retreat
 from msd_geometry.images import blur_images, dilate_images, fill_holes, resize_images
+from msd_geometry.memory import Memory
+from msd_geometry.retouch import Retoucher
 from msd_geometry.splat import Warp, overlay, splat
 from msd_geometry.views import Views, from_nearness, to_nearness
 from msd_geometry.world import World
@@ -21,12 +21,6 @@ OVERSAMPLING = 2
 FINE_ENOUGH = 360 * 640
 """A frame of this many pixels is not oversampled."""
 DEPTH_BLUR, SEAM_BLUR = 2.0, 3.0
-COLOUR_PULL = 0.7
-COARSE, HOLD_BLUR = (24, 24), 2.5
-"""The grid on which overall colours are compared, and how many of its cells they are blurred over."""
-SLOPE_SPREAD = 0.15
-REPAINTED = 0.55
-"""The share of a patch that comes from the observed pictures. With more, their patterns cover whole walls."""
 INHERITED = 0.6
 """The share of a coarse surface's colour that its finer points keep. All of it would average out to fog."""
 FURTHEST = 1e-3
@@ -43,21 +37,24 @@ def write_back(
     scene's colours and texture, so the world then differs from them.
     """
     patches: list[Views] = []
+    layers: list[Memory] = []
+    retoucher = Retoucher(world.seen) if retouch else None
     unused = torch.ones(len(frames.cameras), device=frames.depth.device)
     while True:
         wanted = (known.coverage == 0) | known.too_coarse
         shares = wanted.float().mean((1, 2)) * unused
         if shares.max() < SMALLEST_PATCH:
-            return world.with_patches(patches)
+            return world.with_patches(patches, layers)
         frame = int(shares.argmax())
         unused[frame] = 0
         # What this window's other cameras will show must not be hidden either.
         shown = FreeSpace.seen_by(frames.cameras, known.depth(world.unit))
         free = world.free_around(frames.cameras[[frame]]) + shown
-        patch = _patch(frames[[frame]], known[frame : frame + 1], wanted[frame], free, path, world, retouch)
+        patch = _patch(frames[[frame]], known[frame : frame + 1], wanted[frame], free, path, world.unit, retoucher)
         if patch is not None:
             patches.append(patch)
-            known = overlay(known, splat(world.lift(patch), frames.cameras), refining=True)
+            layers.append(world.lift(patch))
+            known = overlay(known, splat(layers[-1], frames.cameras), refining=True)
 
 
 def join_depth(imagined: Float[Tensor, "frames height width"], known: Warp) -> Float[Tensor, "frames height width"]:
@@ -70,9 +67,9 @@ def join_depth(imagined: Float[Tensor, "frames height width"], known: Warp) -> F
 
 
 def _patch(
-    frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Tensor, world: World, retouch: bool
+    frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Tensor, unit: float, retoucher: Retoucher | None
 ) -> Views | None:
-    (height, width), unit = frame.cameras.size, world.unit
+    height, width = frame.cameras.size
     factor = OVERSAMPLING if height * width < FINE_ENOUGH else 1
     camera = frame.cameras.resized((factor * height, factor * width))
     coverage = known.coverage[:, None]
@@ -80,8 +77,8 @@ def _patch(
     differs = (known.colour - frame.images) * torch.where(known.too_coarse, INHERITED, known.imagined)[:, None]
     seam, nearby = blur_images(torch.cat([differs, coverage], 1), SEAM_BLUR).split([3, 1], 1)
     colour = (frame.images + fill_holes(seam / nearby.clamp(min=1e-3), coverage, empty=0)).clamp(0, 1)
-    if retouch:
-        colour = _held_to_scene(colour, coverage, _usual_colours(world.seen, frame.cameras))
+    if retoucher:
+        colour = retoucher.recolour(colour, coverage, frame.cameras)
     depth = unit / F.interpolate(join_depth(unit / frame.depth, known)[None], camera.size, mode="bilinear")[0]
     # An overlap with what is there leaves no crack when the camera moves.
     new = F.interpolate(dilate_images(wanted[None, None].float(), 2), camera.size)[0] > 0
@@ -93,30 +90,6 @@ def _patch(
         return None
     depth = torch.where(kept, placed, depth * ~inner)
     colour = resize_images(colour, camera.size)
-    if retouch:
-        colour = colour.lerp(repaint(colour, inner[None].float(), world.seen.images), REPAINTED)
+    if retoucher:
+        colour = retoucher.retexture(colour, inner[None].float())
     return Views(camera, colour, depth, IMAGINED_CONFIDENCE * kept).halved()
-
-
-def _usual_colours(seen: Views, cameras: Cameras) -> Float[Tensor, "views 3 height width"]:
-    """For each pixel, the mean colour that was observed at its angle above the horizon: ground below, sky above."""
-    device, down = seen.depth.device, F.normalize(seen.cameras.world_from_camera[:, :3, 1].mean(0), dim=0)
-
-    def slopes(each: Cameras) -> Tensor:
-        return torch.einsum("vchw,c->vhw", F.normalize(each.resized(COARSE).rays(device), dim=1), down.to(seen.depth))
-
-    levels = torch.linspace(-1, 1, 41, device=device)
-    colours = F.adaptive_avg_pool2d(seen.images[..., ::4, ::4].float(), COARSE).movedim(1, -1).flatten(0, 2)
-    table = (-((levels[:, None] - slopes(seen.cameras).flatten()) / SLOPE_SPREAD).square()).softmax(1) @ colours
-    usual = table[torch.bucketize(slopes(cameras), levels).clamp(max=len(levels) - 1)].movedim(-1, 1)
-    return F.interpolate(usual, cameras.size, mode="bilinear")
-
-
-def _held_to_scene(colour: Tensor, coverage: Tensor, usual: Tensor) -> Tensor:
-    """Away from what is known, pull the overall colour to the usual one, or it would wander from patch to patch."""
-    hole = 1 - coverage
-    small = F.interpolate(torch.cat([colour * hole, usual * hole, coverage], 1), COARSE, mode="area")
-    own, wanted, nearby = blur_images(small, HOLD_BLUR).split([3, 3, 1], 1)
-    dark = 0.05 * (1 - nearby) + 1e-6
-    gain = ((wanted + dark) / (own + dark)).clamp(1 / 3, 3) ** (COLOUR_PULL * (1 - 2 * nearby).clamp(min=0))
-    return (colour * F.interpolate(gain, colour.shape[2:], mode="bilinear") ** hole).clamp(0, 1)

@@ -15,6 +15,8 @@ from msd_evidence import Sight, same_place
 from msd_geometry import Settings
 
 FLEX_TILE = 128
+SMALL_TILE, WIDE = 32, 1024
+"""A transformer narrower than this works on few tokens, so its tiles are smaller."""
 NEIGHBOUR_SHARE, GLOBAL_SHARE = 1 / 3, 1 / 8
 """Of a tile's kept tiles. The rest see the same place."""
 
@@ -24,6 +26,10 @@ class Routing(Settings):
     """Of the tiles, how many each one attends to."""
     tile: int = Field(default=FLEX_TILE, ge=1, le=1024)
     """Tokens in a tile."""
+
+    @classmethod
+    def for_width(cls, share: float, width: int) -> "Routing":
+        return cls(share=share, tile=FLEX_TILE if width >= WIDE else SMALL_TILE)
 
 
 class Route(NamedTuple):

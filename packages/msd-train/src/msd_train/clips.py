@@ -1,8 +1,9 @@
 """Clips filmed in procedural scenes: a damaged observation, and the truth that follows it."""
 
-from collections import deque
+import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from random import Random
 from typing import Generic, Literal, TypeVar
 
@@ -72,15 +73,15 @@ def film_clip(seed: str, settings: ClipSettings, layout: TokenLayout, device: to
     return Clip(window, to_pixels(truth.images, memory.scene_depth / truth.depth), views)
 
 
-class RollingPool(Generic[Item]):
-    """The latest items of an endless supply. Filming costs about as much as learning, so each is used a few times."""
+class RecentScenes(Generic[Item]):
+    """A run's endless scenes. Filming costs about as much as learning, so each of the `latest` is used many times."""
 
-    def __init__(self, make: Callable[[int], Item], capacity: int) -> None:
-        self.items: deque[Item] = deque(maxlen=capacity)
-        self.made = 0
-        self._make = make
+    def __init__(self, film: Callable[[str], Item], run_seed: int, latest: int, kept: int | None = None) -> None:
+        self.filmed = lru_cache(kept or latest)(film)
+        self.total = 0
+        self._run_seed, self._latest = run_seed, latest
 
-    def grow_to(self, total: float) -> None:
-        while self.made < total:
-            self.items.append(self._make(self.made))
-            self.made += 1
+    def seeds(self, total: float) -> list[str]:
+        """Of the latest, once the run has reached this many."""
+        self.total = math.ceil(total)
+        return [scene_seed("train", self._run_seed, index) for index in range(self.total)[-self._latest :]]

@@ -12,7 +12,7 @@ from msd_model import KeyframeCodec
 from msd_model.codec import make_guide
 from msd_model.conditioning import warp_window
 from msd_model.model import mixed_precision
-from msd_train.clips import ClipSettings, RollingPool, film_clip, scene_seed
+from msd_train.clips import ClipSettings, RecentScenes, film_clip
 from msd_train.loop import Budget, optimise
 
 CROP = 64
@@ -28,27 +28,26 @@ def train_codec(
     random, generator = Random(budget.seed), torch.Generator(device).manual_seed(budget.seed)
     batch, crop = CROPS_PER_STEP[device.type], min(CROP, *clips.size)
 
-    def film(index: int) -> Tensor:
-        clip = film_clip(scene_seed("train", budget.seed, index), clips, codec.layout, device)
+    def film(seed: str) -> Tensor:
+        clip = film_clip(seed, clips, codec.layout, device)
         guide = make_guide(warp_window(clip.window, codec.layout))
         return torch.cat([clip.truth, guide], 1).half()
 
-    pool = RollingPool(film, capacity=96)
+    scenes = RecentScenes(film, budget.seed, latest=96)
 
-    def random_crop() -> Tensor:
-        frames = random.choice(pool.items)
+    def random_crop(frames: Tensor) -> Tensor:
         top, left = (random.randint(0, length - crop) for length in frames.shape[2:])
         patch = frames[random.randrange(len(frames)), :, top : top + crop, left : left + crop]
         return patch.flip(2) if random.random() < 0.5 else patch
 
     def loss_at(step: int, _progress: float) -> Tensor:
-        pool.grow_to(4 + step * batch / CROPS_PER_CLIP)
-        truth, guide = torch.stack([random_crop() for _ in range(batch)]).float().split([4, 6], 1)
+        seeds = random.choices(scenes.seeds(4 + step * batch / CROPS_PER_CLIP), k=batch)
+        truth, guide = torch.stack([random_crop(scenes.filmed(seed)) for seed in seeds]).float().split([4, 6], 1)
         with mixed_precision(device):
             return codec_loss(codec, truth, guide, generator)
 
     codec.train()
-    optimise(codec, loss_at, budget, lambda record: save(record | {"scenes": pool.made}))
+    optimise(codec, loss_at, budget, lambda record: save(record | {"scenes": scenes.total}))
     codec.eval()
 
 

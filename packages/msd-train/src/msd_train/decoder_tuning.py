@@ -13,7 +13,7 @@ from msd_model import Model, build_conditioning
 from msd_model.controls import from_tokens, to_tokens
 from msd_model.model import mixed_precision
 from msd_schedule import denoise
-from msd_train.clips import Clip, ClipSettings, RollingPool, film_clip, scene_seed
+from msd_train.clips import Clip, ClipSettings, RecentScenes, film_clip
 from msd_train.codec_training import CROP, CROPS_PER_STEP, reconstruction_loss
 from msd_train.loop import Budget, optimise
 
@@ -41,14 +41,14 @@ def tune_decoder(
     batch, cell = CROPS_PER_STEP[model.device.type], codec.layout.cell_pixels
     crop = min(CROP, *clips.size) // cell
 
-    def film(index: int) -> Sampled:
-        clip = film_clip(scene_seed("train", budget.seed, index), clips, codec.layout, model.device)
+    def film(seed: str) -> Sampled:
+        clip = film_clip(seed, clips, codec.layout, model.device)
         return sample_near_truth(model, clip, random)
 
-    pool = RollingPool(film, capacity=128)
+    scenes = RecentScenes(film, budget.seed, latest=128)
 
-    def random_crop() -> list[Tensor]:
-        latents, *pictures = random.choice(pool.items)
+    def random_crop(seed: str) -> list[Tensor]:
+        latents, *pictures = scenes.filmed(seed)
         frame = random.randrange(len(latents))
         top, left = (random.randint(0, length - crop) for length in latents.shape[2:])
 
@@ -58,14 +58,14 @@ def tune_decoder(
         return [cut(latents, 1), *(cut(picture, cell) for picture in pictures)]
 
     def loss_at(step: int, _progress: float) -> Tensor:
-        pool.grow_to(1 + min(step, 12) + step * batch / CROPS_PER_EXCERPT)
-        crops = Sampled(*map(torch.stack, zip(*(random_crop() for _ in range(batch)), strict=True)))
+        seeds = random.choices(scenes.seeds(1 + min(step, 12) + step * batch / CROPS_PER_EXCERPT), k=batch)
+        crops = Sampled(*map(torch.stack, zip(*map(random_crop, seeds), strict=True)))
         with mixed_precision(model.device):
             decoded = codec.decode(crops.latents, crops.guide)
         return tuning_loss(decoded, crops)
 
     # The encoder takes no part in this loss, so it gets no gradient and no update.
-    optimise(codec, loss_at, budget, lambda record: save(record | {"scenes": pool.made}))
+    optimise(codec, loss_at, budget, lambda record: save(record | {"scenes": scenes.total}))
 
 
 def tuning_loss(decoded: Tensor, sampled: Sampled) -> Tensor:

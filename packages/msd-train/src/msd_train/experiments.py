@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from msd_geometry import Settings
+from msd_model import SamplingDefaults
 from msd_schedule import CalendarName, CalendarSettings
 from msd_train.clips import ClipSettings
 from msd_train.scenes.faults import Fault
@@ -12,6 +13,8 @@ from msd_train.scenes.faults import Fault
 ExperimentName = Literal["uniform", "psdedit", "expE", "expE_sync", "expF", "expF_sync", "expJ", "mixed", "expI"]
 TRAINED_FAULTS: tuple[Fault | None, ...] = (None, "wrong_depth", "misplaced_view")
 """A moved object is kept out of training, to test the head on."""
+TIMING = {"shift", "trusted_start", "trust"}
+"""The fields that an experiment shares with the defaults of its checkpoint."""
 
 
 class Experiment(Settings):
@@ -28,6 +31,10 @@ class Experiment(Settings):
     """Train only the uncertainty head, to predict this error."""
     clips: ClipSettings = ClipSettings()
     """For procedural scenes."""
+
+    def on_frozen(self, defaults: SamplingDefaults) -> "Experiment":
+        """A frozen model goes on being sampled as it was trained."""
+        return self.model_copy(update={"calendars": (defaults.calendar,)} | defaults.model_dump(include=TIMING))
 
 
 EXPERIMENTS: dict[ExperimentName, Experiment] = {

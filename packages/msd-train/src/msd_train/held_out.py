@@ -5,7 +5,6 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from msd_geometry import Warp
-from msd_geometry.images import fill_holes
 from msd_geometry.visibility import true_visibility
 from msd_geometry.write_back import join_depth
 from msd_schedule import TokenLayout
@@ -26,7 +25,7 @@ def depth_errors(imagined: Tensor, known: Warp, truth: Tensor) -> dict[str, floa
     holes = known.coverage == 0
     guesses = {
         "depth_error": join_depth(imagined, known),
-        "depth_error_of_extension": fill_holes(known.inverse_depth[:, None], known.coverage[:, None], empty=1)[:, 0],
+        "depth_error_of_extension": known.filled_inverse_depth(),
         "depth_error_of_shell": torch.ones_like(truth),
     }
     return {

@@ -57,6 +57,12 @@ class Position(Settings):
     """The last update's loss, gradient norm and learning rate."""
     finished: bool = False
 
+    def save_is_due(self, saved: "Position", every: int | None = None) -> bool:
+        """At the end, and `every` so many steps or else a minute after the last save."""
+        return self.finished or (
+            self.steps % every == 0 if every else self.seconds - saved.seconds > SECONDS_BETWEEN_SAVES
+        )
+
     def record(self) -> dict[str, JsonValue]:
         return {
             "steps": self.steps,
@@ -110,11 +116,10 @@ def descend(
 
 def every_minute(positions: Iterable[Position]) -> Iterator[Position]:
     """And the last."""
-    previous = 0.0
+    saved = Position()
     for position in positions:
-        if position.finished or position.seconds - previous > SECONDS_BETWEEN_SAVES:
-            previous = position.seconds
-            yield position
+        if position.save_is_due(saved):
+            yield (saved := position)
 
 
 def optimise(

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from torch import Tensor
 
 from msd_geometry import Settings
-from msd_geometry.images import blur_images, fill_holes
+from msd_geometry.images import blur_images, dilate_images, fill_holes
 
 Frames = Float[Tensor, "frames 3 height width"]
 Mask = Bool[Tensor, "frames height width"]
@@ -106,10 +106,14 @@ def _scores(sums: list[list[float]]) -> Scores:
     )
 
 
+def clear_of_rim(region: Mask) -> Mask:
+    return dilate_images((~region)[:, None].float(), RIM_PIXELS)[:, 0] == 0
+
+
 def _regions(mask: Mask) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Seen pixels, pairs of neighbours that are both seen or both deep in a hole, and cells with nothing seen."""
     seen = mask.float()
-    deep = (F.avg_pool2d(seen, 2 * RIM_PIXELS + 1, 1, RIM_PIXELS) == 0).float()
+    deep = clear_of_rim(~mask).float()
     seen_pairs, hole_pairs = (torch.mul(*_neighbours(region)) for region in (seen, deep))
     return seen, seen_pairs, hole_pairs, (F.avg_pool2d(seen, COARSE_PIXELS) == 0).float()
 

@@ -10,7 +10,7 @@ import torch
 
 from msd_model import Codec
 from msd_train.cache import ClipCache
-from msd_train.clips import ClipSettings, clip_size, film_clip, scene_seed
+from msd_train.clips import ClipSettings, RecentScenes, clip_size, film_clip
 from msd_train.objective import EncodedClip, encode_clip
 
 LATENTS_PER_STEP = {"cpu": 42, "cuda": 252}
@@ -31,24 +31,21 @@ class Supply(Protocol):
 
 
 class ProceduralSupply:
-    """Filming costs about as much as learning, so steps draw from the latest scenes and each is used a few times."""
-
     def __init__(self, codec: Codec, clips: ClipSettings, seed: int, batch: int | None, excerpts: bool) -> None:
         self._codec, self._clips, self._seed = codec, clips, seed
         self._latents = len(codec.layout.latent_frames(clips.frames))
         self._latents_per_step = batch * self._latents if batch else LATENTS_PER_STEP[codec.device.type]
         self._excerpts = CPU_EXCERPTS if excerpts and codec.device.type == "cpu" else ((0.0, 1.0),)
-        self._filmed = lru_cache(KEPT_SCENES)(self._film)
-
-    def scenes(self, step: int) -> int:
-        # The first steps reach for extra scenes, or the few that exist would be used far more than their share.
-        return 2 + min(step, 32) + step * self._latents_per_step // (self._latents * USES_PER_CLIP)
+        self._scenes = RecentScenes(self._film, seed, RECENT_SCENES, KEPT_SCENES)
 
     def batch(self, step: int, progress: float) -> list[Callable[[], EncodedClip]]:
         random = Random(f"{self._seed}/clips/{step}")
         share = random.choice([share for start, share in self._excerpts if start <= progress])
         length = max(1, round(self._latents * share))
-        recent = [scene_seed("train", self._seed, index) for index in range(self.scenes(step))[-RECENT_SCENES:]]
+        # The first steps reach for extra scenes, or the few that exist would be used far more than their share.
+        recent = self._scenes.seeds(
+            2 + min(step, 32) + step * self._latents_per_step // (self._latents * USES_PER_CLIP)
+        )
         size = clip_size(random.choice(recent), self._clips)
         alike = [seed for seed in recent if clip_size(seed, self._clips) == size]
         return [
@@ -60,7 +57,7 @@ class ProceduralSupply:
         return encode_clip(film_clip(seed, self._clips, self._codec.layout, self._codec.device), self._codec)
 
     def _excerpt(self, seed: str, first: int, length: int) -> EncodedClip:
-        return self._filmed(seed).latent_frames(slice(first, first + length))
+        return self._scenes.filmed(seed).latent_frames(slice(first, first + length))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from torch import Tensor
 from msd_geometry import Settings
 from msd_model import Codec, DiT, DiTConfig, Model, SamplingDefaults
 from msd_model.model import Precision, mixed_precision
-from msd_train.experiments import Experiment
+from msd_train.experiments import TIMING, Experiment
 from msd_train.loop import Budget, Position, descend, every_minute
 from msd_train.lora import add_adapters, merged
 from msd_train.objective import Objective, draw_example
@@ -67,7 +67,7 @@ def new_model(experiment: Experiment, codec: Codec, seed: int, start: DiT | DiTC
             dit.load_state_dict(fresh | start.state_dict(), strict=False, assign=True)
         else:
             dit = DiT(config)
-    timing = experiment.model_dump(include={"shift", "trusted_start", "trust"})
+    timing = experiment.model_dump(include=TIMING)
     defaults = SamplingDefaults(calendar=experiment.calendars[0], pixels=math.prod(experiment.clips.size), **timing)
     return Model(codec, dit, defaults)
 

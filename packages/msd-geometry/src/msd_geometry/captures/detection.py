@@ -15,21 +15,8 @@ from msd_geometry.captures.tum import open_tum
 from msd_geometry.contracts import InputError
 from msd_geometry.files import visible_files
 
-VIDEO_SUFFIXES = (
-    ".mp4",
-    ".mov",
-    ".m4v",
-    ".mkv",
-    ".webm",
-    ".avi",
-    ".mts",
-    ".m2ts",
-    ".ts",
-    ".3gp",
-    ".mpg",
-    ".wmv",
-    ".gif",
-)
+_MPEG_STREAMS = (".mts", ".m2ts", ".ts", ".mpg")
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".3gp", ".wmv", ".gif", *_MPEG_STREAMS)
 STRAY_PICTURES = 3
 """Beside a video, this many are taken for its thumbnails."""
 _TRANSFORMS = ("transforms.json", "transforms_train.json", "nerfstudio/transforms.json", "colmap/transforms.json")

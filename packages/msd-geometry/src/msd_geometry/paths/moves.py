@@ -58,7 +58,8 @@ class Move:
     """Frames since the start, counted back down where the move retraces itself."""
 
 
-def _ease(share: Array) -> Array:
+def ease(share: Array) -> Array:
+    """From rest to rest."""
     return share * share * (3 - 2 * share)
 
 
@@ -95,7 +96,7 @@ def preset_move(name: str, frames: int, stage: Stage) -> Move:
     legs = _LEGS.get(name, 1)
     leg, frame = max(1, frames // legs), np.arange(1, frames + 1)
     progress = np.where(frame <= leg * legs, leg - np.abs(frame % (2 * leg) - leg), 0)
-    return Move(_SHAPES[name](_ease(progress / leg), stage.subject_depth / stage.depth), progress)
+    return Move(_SHAPES[name](ease(progress / leg), stage.subject_depth / stage.depth), progress)
 
 
 class Key(Settings):

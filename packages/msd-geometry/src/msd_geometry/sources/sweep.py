@@ -56,7 +56,7 @@ def _compare(reference: Bytes, other: Bytes, homography: NDArray[np.float64], co
         cost[:] = UNSEEN
         return
     warped = cv2.warpPerspective(other, homography, (width, height), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
-    difference, outside = _mismatch(warped.reshape(-1), reference.reshape(-1)).reshape(2, height, width)
+    difference, outside = _mismatch(np.asarray(warped, np.uint8).ravel(), reference.ravel()).reshape(2, height, width)
     cv2.blur(difference, (WINDOW, WINDOW), cost)
     cv2.bitwise_or(cost, cv2.dilate(outside, np.ones((WINDOW, WINDOW), np.uint8)), cost)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from msd_geometry import Views
-from msd_geometry.images import blur_images, sample_images
+from msd_geometry.images import blur_images, pixel_centres, sample_images
 from msd_geometry.views import UNCONFIRMED, scene_depth
 from msd_train.scenes.dice import Dice
 from msd_train.scenes.raycast import SKY_DEPTH
@@ -24,9 +24,8 @@ def damage_views(views: Views, seed: str) -> Views:
         inverse = softened
     elif dice.chance(0.8):
         # A depth sensor's silhouettes are ragged, and lie a little beside the colour camera's.
-        pixels = torch.stack(torch.meshgrid(torch.arange(size[1]), torch.arange(size[0]), indexing="xy")) + 0.5
         slip = 1.2 * dice.normal(2, 1, 1) + 0.8 * dice.smooth_noise(2 * count, size, 60).unflatten(0, (count, 2))
-        inverse = sample_images(inverse[:, None], (pixels + severity * slip).to(device), "nearest")[:, 0]
+        inverse = sample_images(inverse[:, None], (pixel_centres(size) + severity * slip).to(device), "nearest")[:, 0]
     error = 0.012 * dice.smooth_noise(count, size, 5) + 0.003 * dice.smooth_noise(count, size, 40)
     if dice.chance(0.3):
         blobs = dice.smooth_noise(count, size, 14)
