@@ -101,7 +101,8 @@ def test_the_units_of_the_world_do_not_matter():
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize("target", [pose(x=0.31, z=-0.7), pose(x=-0.13, z=1.41, yaw=0.3), pose(yaw=3.0)])
-def test_the_torch_and_numba_rasterisers_agree(target, device):
+def test_the_torch_and_numba_rasterisers_agree(target, device, monkeypatch):
+    monkeypatch.setattr("msd_geometry.raster.POINTS_AT_ONCE", 5000)
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     views, shape = ray_cast(cameras(sweep(2))), (2, 96, 128)

@@ -8,7 +8,7 @@ points at its depth with tent weights, which for a single view is bilinear inter
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int64
 from torch import Tensor
 
 from msd_geometry.cameras import Cameras
@@ -35,6 +35,10 @@ SOLID_ERROR = 0.1
 CLIPPING = 0.75
 """From here to white, a colour takes less and less of its gain: a clipped one would turn gray or tinted."""
 SUMS = 9
+POINTS_AT_ONCE = 2**20
+"""Each meets several pixels, and the pairs of a whole memory would fill a GPU."""
+_NOTHING = 0x7F800000 << 32
+"""Infinitely far, with a depth of 0."""
 
 
 class Preference(NamedTuple):
@@ -48,48 +52,68 @@ class Preference(NamedTuple):
     """On colour."""
 
 
+class _Drawn(NamedTuple):
+    """The points of one run that a camera may show."""
+
+    point: Int64[Tensor, "points"]
+    centre: Float[Tensor, "points 2"]
+    box: Float[Tensor, "points 2"]
+    depth: Float[Tensor, "points"]
+    tested: Float[Tensor, "points"]
+    weight: Float[Tensor, "points"]
+
+
 def rasterise(memory: Memory, preference: Preference, camera: Cameras) -> Float[Tensor, "height width 9"]:
     """Per pixel, the weighted sums of colour, confidence, source centre, inverse depth and 1. All are 0 in a hole."""
-    height, width = camera.size
-    projected = camera.project(memory.position.T[None])[0].T
-    extent, near = projected.new_tensor([width, height]), NEAR_PLANE * memory.scene_depth
-    close = (projected[:, 2] > near) & (
-        (projected[:, :2] > -LARGEST_BOX) & (projected[:, :2] < extent + LARGEST_BOX)
-    ).all(1)
-    centre, depth = projected[close, :2], projected[close, 2]
-    confidence, error, source = memory.confidence[close], memory.depth_error[close], memory.source[close]
-    origin = memory.cameras.centres.to(depth)[source]
-    doubt = (memory.position[close] - origin) * error[:, None]
+    (height, width), device = camera.size, memory.position.device
+    preference = Preference(*(each.to(memory.position) for each in preference))
+    origins = memory.cameras.centres.to(memory.position)
+    runs = [_project(memory, first, origins, preference, camera) for first in range(0, len(memory), POINTS_AT_ONCE)]
 
+    # Positive floats sort as their bits do, so one minimum finds both the winner and its depth.
+    nearest = torch.full((height * width,), _NOTHING, device=device)
+    for run in runs:
+        keys = (run.tested.view(torch.int32).long() << 32) | run.depth.view(torch.int32)
+        point, pixel, _ = _pixels_within(run.centre, BOX_MARGIN * run.box, width, height)
+        nearest.scatter_reduce_(0, pixel, keys[point], "amin")
+    surface = (nearest & 0xFFFFFFFF).int().view(torch.float32)
+
+    sums = surface.new_zeros(height * width, SUMS)
+    for run in runs:
+        reach = run.box.clamp(min=1)
+        point, pixel, offset = _pixels_within(run.centre, reach, width, height)
+        tent = (1 - offset.abs() / reach[point]).prod(1)
+        on_surface = (run.depth[point] - surface[pixel]).abs() < DEPTH_TOLERANCE * surface[pixel]
+        colour, source = memory.colour[run.point], memory.source[run.point]
+        clipped = ((colour.amax(1, keepdim=True) - CLIPPING) / (1 - CLIPPING)).clamp(0, 1)
+        colour = colour * (1 + (preference.gain[source] - 1) * (1 - clipped))
+        terms = [colour, memory.confidence[run.point], origins[source], 1 / run.depth, torch.ones_like(run.depth)]
+        added = torch.column_stack(terms)[point] * (tent * run.weight[point] * on_surface)[:, None]
+        # Unlike index_add_, this adds in a fixed order on a GPU, so a seed gives one video.
+        sums.index_put_((pixel,), added, accumulate=True)
+    return sums.view(height, width, -1)
+
+
+def _project(memory: Memory, first: int, origins: Tensor, preference: Preference, camera: Cameras) -> _Drawn:
+    projected = camera.project(memory.position[first : first + POINTS_AT_ONCE].T[None])[0].T
+    extent, near = projected.new_tensor(camera.size[::-1]), NEAR_PLANE * memory.scene_depth
+    in_reach = ((projected[:, :2] > -LARGEST_BOX) & (projected[:, :2] < extent + LARGEST_BOX)).all(1)
+    close = (in_reach & (projected[:, 2] > near)).nonzero()[:, 0]
+    point, centre, depth = first + close, projected[close, :2], projected[close, 2]
+    confidence, error, source = memory.confidence[point], memory.depth_error[point], memory.source[point]
+    doubt = (memory.position[point] - origins[source]) * error[:, None]
     focal, principal = camera.intrinsics[0].to(depth).chunk(2)
-    sides = torch.cat([memory.footprint[close], doubt[:, None]], 1) @ camera.camera_from_world[0, :3, :3].to(depth).T
+    sides = torch.cat([memory.footprint[point], doubt[:, None]], 1) @ camera.camera_from_world[0, :3, :3].to(depth).T
     sides = sides / depth[:, None, None]
     on_screen = focal * sides[..., :2] - (centre - principal)[:, None] * sides[..., 2:]
     box = on_screen[:, :2].abs().sum(1).clamp(max=LARGEST_BOX)
     slip = (on_screen[:, 2] / focal).square().sum(1) + (APPROACH_SLIP * (sides[:, 2, 2] - error)).square()
-    weight = preference.weight.to(depth)[source] * confidence**4 * (slip < LARGEST_SLIP**2)
-    setback = ERROR_SETBACK * slip.sqrt() + preference.setback.to(depth)[source] * error
+    shown = slip < LARGEST_SLIP**2
+    setback = ERROR_SETBACK * slip.sqrt() + preference.setback[source] * error
     tested = depth * (1 + DOUBT_SETBACK * (1 - confidence)) / (1 - setback).clamp(min=FURTHEST_SETBACK)
-    tested[(slip >= LARGEST_SLIP**2) & (error > SOLID_ERROR)] = torch.inf
-    too_coarse = (box / focal).amax(1) > memory.coarsest
-    tested[too_coarse], weight[too_coarse] = torch.inf, 0
-
-    point, pixel, _ = _pixels_within(centre, BOX_MARGIN * box, width, height)
-    nearest = depth.new_full((height * width,), torch.inf).scatter_reduce(0, pixel, tested[point], "amin")
-    wins = (tested[point] == nearest[pixel]) & nearest[pixel].isfinite()
-    surface = torch.zeros_like(nearest).scatter_reduce(0, pixel[wins], depth[point[wins]], "amax")
-
-    reach = box.clamp(min=1)
-    point, pixel, offset = _pixels_within(centre, reach, width, height)
-    tent = (1 - offset.abs() / reach[point]).prod(1)
-    share = tent * weight[point] * ((depth[point] - surface[pixel]).abs() < DEPTH_TOLERANCE * surface[pixel])
-    colour = memory.colour[close]
-    clipped = ((colour.amax(1, keepdim=True) - CLIPPING) / (1 - CLIPPING)).clamp(0, 1)
-    colour = colour * (1 + (preference.gain.to(depth)[source] - 1) * (1 - clipped))
-    terms = torch.column_stack([colour, confidence, origin, 1 / depth, torch.ones_like(depth)])
-    sums = terms.new_zeros(height * width, SUMS)
-    # Unlike index_add_, this adds in a fixed order on a GPU, so a seed gives one video.
-    return sums.index_put_((pixel,), terms[point] * share[:, None], accumulate=True).view(height, width, -1)
+    weight = preference.weight[source] * confidence**4 * shown
+    drawn = ((shown | (error <= SOLID_ERROR)) & ((box / focal).amax(1) <= memory.coarsest)).nonzero()[:, 0]
+    return _Drawn(*(each[drawn] for each in (point, centre, box, depth, tested, weight)))
 
 
 def _pixels_within(centre: Tensor, radius: Tensor, width: int, height: int) -> tuple[Tensor, Tensor, Tensor]:

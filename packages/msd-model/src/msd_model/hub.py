@@ -4,11 +4,14 @@ import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from msd_geometry import InputError
 
 WAN = "Wan-AI/Wan2.1-T2V-1.3B-Diffusers"
 VACE = "Wan-AI/Wan2.1-VACE-1.3B-Diffusers"
+AS_IT_LIES: dict[str, Any] = {"use_safetensors": True, "local_files_only": True, "use_kernels": False}
+"""For transformers' loaders, which on a GPU would otherwise download kernels from the hub and run them."""
 
 
 def is_hub_id(source: str) -> bool:

@@ -13,6 +13,7 @@ from torch import Tensor
 from msd_geometry.files import blaming
 from msd_geometry.progress import progress
 from msd_geometry.tensor_files import load_tensors, save_tensors
+from msd_model.hub import AS_IT_LIES
 
 Words = Float[Tensor, "words text_channels"]
 """A prompt's embedding, cut to its length."""
@@ -42,11 +43,7 @@ def store_prompts(store: Path, prompts: Iterable[str], base: Callable[[], Path],
     with blaming(folder / "text_encoder", SafetensorError, RuntimeError):
         tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer", local_files_only=True)
         encoder = UMT5EncoderModel.from_pretrained(
-            folder / "text_encoder",
-            dtype=torch.bfloat16,
-            use_safetensors=True,
-            local_files_only=True,
-            device_map=device,
+            folder / "text_encoder", dtype=torch.bfloat16, device_map=device, **AS_IT_LIES
         )
     store.mkdir(parents=True, exist_ok=True)
     for prompt in progress(missing, "embedding", "prompt"):

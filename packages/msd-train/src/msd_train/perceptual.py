@@ -22,9 +22,7 @@ class Perception:
 
         folder = hub.fetch(source, ["config.json", "model.safetensors"], "--perceptual")
         with blaming(folder, SafetensorError):
-            self._network = Dinov2Model.from_pretrained(
-                folder, use_safetensors=True, local_files_only=True, device_map=device
-            )
+            self._network = Dinov2Model.from_pretrained(folder, device_map=device, **hub.AS_IT_LIES)
 
     @torch.no_grad()
     def features(self, frames: Frames) -> Float[Tensor, "frames patches channels"]:
