@@ -54,6 +54,12 @@ def rotary_positions(grid: tuple[int, ...], head_width: int, device: torch.devic
     return Rotary(angle.cos().to(device, torch.float32), angle.sin().to(device, torch.float32))
 
 
+def new_modulation(rows: int, width: int) -> nn.Parameter:
+    values = torch.randn(1, rows, width)
+    # Arithmetic on a meta tensor would import torch's compiler, which takes seconds.
+    return nn.Parameter(values if values.is_meta else values / width**0.5)
+
+
 def modulate(hidden: Hidden, shift: Tensor, scale: Tensor) -> Hidden:
     return torch.addcmul(shift, F.layer_norm(hidden, hidden.shape[-1:], eps=EPSILON), 1 + scale)
 
@@ -93,7 +99,7 @@ class Block(nn.Module):
 
     def __init__(self, width: int, heads: int, hidden_width: int, reads_text: bool) -> None:
         super().__init__()
-        self.modulation = nn.Parameter(torch.randn(1, 6, width) / width**0.5)
+        self.modulation = new_modulation(6, width)
         self.attention = Attention(width, heads)
         if reads_text:
             self.text_norm = nn.LayerNorm(width, eps=EPSILON)

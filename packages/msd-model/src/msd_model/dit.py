@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from msd_geometry import Settings
-from msd_model.blocks import Block, Hidden, Pass, Rotary, Text, modulate, rotary_positions
+from msd_model.blocks import Block, Hidden, Pass, Rotary, Text, modulate, new_modulation, rotary_positions
 from msd_model.codec import LATENT_CHANNELS
 from msd_model.controls import CELLS, RAY_CHANNELS, Controls
 from msd_model.retirement import Retirement
@@ -96,7 +96,7 @@ class DiT(nn.Module):
             Block(width, config.heads, config.hidden_width, bool(config.text_channels)) for _ in range(config.layers)
         )
         self.blocks = nn.ModuleList(blocks)
-        self.modulation = nn.Parameter(torch.randn(1, 2, width) / width**0.5)
+        self.modulation = new_modulation(2, width)
         self.velocity_out = nn.Linear(width, TOKEN_CHANNELS)
         if config.uncertainty:
             self.uncertainty = nn.Sequential(
