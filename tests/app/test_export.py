@@ -56,6 +56,16 @@ def test_a_world_lies_on_the_true_surfaces_in_the_captures_axes_and_imagination_
     assert everything[:, 0].min() < points[:, 0].min() - 0.3
 
 
+@pytest.mark.parametrize("suffix", [".obj", ".glb"])
+def test_other_mesh_formats_hold_the_same_coloured_surface(run, open3d, tmp_path, suffix):
+    folder, files = run("run", save_world=True), [tmp_path / "mesh.ply", tmp_path / f"mesh{suffix}"]
+    for file in files:
+        msd.export(folder, "mesh", file, msd.ExportOptions(voxel=0.02))
+    (points, colours), found = (read(open3d, "mesh", file) for file in files)
+    for expected, each in zip((points, colours ** (2.2 if suffix == ".glb" else 1)), found, strict=True):
+        np.testing.assert_allclose(np.quantile(each, [0, 0.5, 1], 0), np.quantile(expected, [0, 0.5, 1], 0), atol=0.05)
+
+
 @pytest.mark.parametrize("save_frames", [True, False])
 def test_a_dataset_reads_back_as_the_runs_frames_and_cameras(run, tmp_path, save_frames):
     reference = msd.open_capture(run("reference", save_frames=True))

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import socket
 
@@ -107,6 +108,20 @@ def test_in_a_browser_a_path_is_edited_saved_loaded_cancelled_and_generated(view
             click("Save path")
         saved = download.value.path().read_bytes()
         assert b"{ frame = 3," in saved and b"yaw = -40.0" in saved
+
+        # The view steps straight back, which leaves the handles in the middle of the canvas.
+        click("Add my view at this frame")
+        expect(page.get_by_label("forward", exact=True)).to_have_value(re.compile(r"-[01]\.[1-9]"))
+        height = studio.keys[0].up
+        canvas, shown = page.locator("canvas").first.bounding_box(), page.get_by_label("up", exact=True).input_value()
+        x, y = canvas["x"] + canvas["width"] / 2, canvas["y"] + canvas["height"] / 2 + 200
+        page.wait_for_timeout(2000)
+        page.mouse.move(x, y)
+        page.mouse.down()
+        page.mouse.move(x, y + 200, steps=2)
+        page.mouse.up()
+        expect(page.get_by_label("up", exact=True)).not_to_have_value(shown)
+        assert studio.keys[0].up < height - 0.05
 
         click("Delete keyframe")
         expect(page.get_by_label("yaw", exact=True)).to_be_hidden()

@@ -10,6 +10,7 @@ from typing import Any, get_args
 import numpy as np
 import viser
 from pydantic import ValidationError
+from scipy.spatial.transform import Rotation
 
 from msd.outputs import VIDEOS
 from msd.pictures import heat_map, panel, to_picture
@@ -21,7 +22,10 @@ from msd_geometry.paths import PRESETS
 from msd_geometry.paths.moves import Key, key_for
 
 OWN_PATH, NO_KEY = "(your own)", "(none)"
-OFFSET_STEPS = {"right": 0.01, "up": 0.01, "forward": 0.01, "yaw": 1, "pitch": 1, "roll": 1, "orbit": 1, "zoom": 0.05}
+OFFSET_STEPS = dict.fromkeys(("right", "up", "forward"), 0.01) | dict.fromkeys(("yaw", "pitch", "roll", "orbit"), 0.5)
+OFFSET_STEPS["zoom"] = 0.05
+STEP_BACK = 0.6
+"""In scene depths. From where it was added, a keyframe's handles would fill the view."""
 LONGEST_INLINE_VIDEO = 64 * 2**20
 
 
@@ -141,6 +145,10 @@ class Panel:
         frame = self._scrubber.value
         self._studio.add_key(frame, self._scene.pose_in_capture(view.wxyz, view.position) if view else None)
         self._select(frame)
+        if view:
+            view.position = view.position - STEP_BACK * Rotation.from_quat(view.wxyz, scalar_first=True).apply(
+                [0, 0, 1]
+            )
 
     def _edit(self, changes: dict[str, float]) -> None:
         for key in (key for key in self._studio.keys if key.frame and key.frame == self._selected):

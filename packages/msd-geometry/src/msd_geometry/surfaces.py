@@ -65,8 +65,16 @@ def write_mesh(stored: StoredWorld, path: Path, voxel: float, imagined: bool) ->
     mesh = grid.extract_triangle_mesh(weight_threshold=0.5).to_legacy()
     piece, sizes = map(np.asarray, mesh.cluster_connected_triangles()[:2])
     mesh.remove_triangles_by_mask(sizes[piece] < SMALLEST_PIECE if len(piece) else [])
-    _save(open3d.io.write_triangle_mesh, mesh.remove_unreferenced_vertices(), stored, path)
+    write = _write_glb if path.suffix == ".glb" else open3d.io.write_triangle_mesh
+    _save(write, mesh.remove_unreferenced_vertices(), stored, path)
     return f"{len(mesh.triangles):,} triangles."
+
+
+def _write_glb(path: str, mesh: Any) -> bool:
+    """Open3D's older writer makes a file that its own reader refuses. glTF's vertex colours are linear."""
+    open3d, colours = load_open3d(), np.asarray(mesh.vertex_colors)
+    colours[:] = np.where(colours <= 0.04045, colours / 12.92, ((colours + 0.055) / 1.055) ** 2.4)
+    return bool(open3d.t.io.write_triangle_mesh(path, open3d.t.geometry.TriangleMesh.from_legacy(mesh)))
 
 
 def _solid_views(stored: StoredWorld, imagined: bool) -> Iterator[tuple[Cameras, Tensor, Tensor]]:

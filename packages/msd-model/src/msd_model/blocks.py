@@ -55,9 +55,9 @@ def rotary_positions(grid: tuple[int, ...], head_width: int, device: torch.devic
 
 
 def new_modulation(rows: int, width: int) -> nn.Parameter:
-    values = torch.randn(1, rows, width)
-    # Arithmetic on a meta tensor would import torch's compiler, which takes seconds.
-    return nn.Parameter(values if values.is_meta else values / width**0.5)
+    empty = torch.empty(1, rows, width)
+    # Filling a meta tensor would import torch's compiler, which takes seconds.
+    return nn.Parameter(empty if empty.is_meta else empty.normal_() / width**0.5)
 
 
 def modulate(hidden: Hidden, shift: Tensor, scale: Tensor) -> Hidden:
