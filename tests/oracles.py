@@ -106,8 +106,9 @@ def write_photos(folder, views, suffix=".png"):
 
 def write_video(path, pictures, codec="libx264", rotation=0, options=None, pixel_format="yuv420p"):
     with av.open(path, "w", options={"movflags": "+faststart"} if path.suffix == ".mp4" else {}) as container:
-        stream = container.add_stream(codec, 30, options or {"crf": "10", "g": "6"})
-        (stream.height, stream.width), stream.pix_fmt = pictures[0].shape[:2], pixel_format
+        quality = {} if codec == "mpeg4" else {"crf": "10"}
+        stream = container.add_stream(codec, 30, options or quality | {"g": "6"})
+        (stream.cctx.height, stream.cctx.width), stream.cctx.pix_fmt = pictures[0].shape[:2], pixel_format
         if rotation:
             stream.set_display_rotation(rotation)
         for picture in pictures:

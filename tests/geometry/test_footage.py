@@ -40,6 +40,13 @@ def test_exif_orientation_is_applied_once(tmp_path, suffix, orientation):
     assert psnr(everything(tmp_path), VIEWS.images[:1]) > 27
 
 
+@pytest.mark.parametrize("stored", [(768, 1024), (772, 1028), (769, 1025)])
+def test_a_large_jpeg_read_small_keeps_everything_in_its_place(tmp_path, stored):
+    Image.fromarray(PICTURES[0]).resize(stored[::-1], Image.BICUBIC).save(tmp_path / "a.jpg", quality=98, subsampling=0)
+    whole = Image.open(tmp_path / "a.jpg").resize((64, 48), Image.BICUBIC)
+    assert np.abs(to_bytes(open_capture(tmp_path).images([0], (48, 64))[0]) - np.asarray(whole, int)).mean() < 1
+
+
 @pytest.mark.parametrize("mode", ["RGBA", "P", "CMYK", "L", "LA", "I;16"])
 def test_every_kind_of_pixel_gives_its_colour(tmp_path, mode):
     image = Image.fromarray(PICTURES[0])
@@ -95,6 +102,16 @@ def test_a_videos_rotation_is_applied(tmp_path, degrees):
     # The tag says how far a player must turn the picture anticlockwise.
     stored = [np.rot90(picture, -degrees // 90) for picture in PICTURES]
     assert psnr(everything(write_video(tmp_path / "a.mp4", stored, rotation=degrees)), VIEWS.images) > 28
+
+
+def test_a_videos_tags_need_not_be_utf8(tmp_path):
+    content = write_video(tmp_path / "a.mp4", PICTURES).read_bytes()
+    tagged = content.replace(b"Lavf", "Été ".encode("latin-1")).replace(
+        b"VideoHandler", "Caméra vidéo".encode("latin-1")
+    )
+    assert tagged != content
+    (tmp_path / "a.mp4").write_bytes(tagged)
+    assert psnr(everything(tmp_path / "a.mp4"), VIEWS.images) > 28
 
 
 def test_a_mirrored_video_is_mirrored(tmp_path):
@@ -157,7 +174,8 @@ def test_hdr_video_keeps_its_colours_and_its_highlights(tmp_path, curve, tag):
     nits[:8, :64], nits[:8, 64:] = 250, 900
     with av.open(tmp_path / "a.mov", "w") as container:
         stream = container.add_stream("libx265", 30, {"crf": "4", "x265-params": "log-level=none"})
-        (stream.height, stream.width), stream.pix_fmt, codec = SIZE, "yuv420p10le", stream.codec_context
+        codec = stream.cctx
+        (codec.height, codec.width), codec.pix_fmt = SIZE, "yuv420p10le"
         codec.colorspace, codec.color_primaries, codec.color_trc, codec.color_range = 9, 9, tag, 1
         frame = av.VideoFrame.from_ndarray((curve(nits) * 65535).round().astype(np.uint16), "rgb48le")
         container.mux(stream.encode(frame.reformat(format="yuv420p10le", dst_colorspace=9, dst_color_range=1)))

@@ -1,3 +1,5 @@
+from random import Random
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ from msd_geometry import build_memory, splat
 from msd_geometry.visibility import true_visibility
 from msd_schedule import TokenLayout
 from msd_train import EXPERIMENTS
-from msd_train.clips import film_clip
+from msd_train.clips import RecentScenes, film_clip
 from msd_train.scenes import damage_views, make_scene, render
 from msd_train.scenes.raycast import SKY_DEPTH
 from oracles import psnr
@@ -74,3 +76,12 @@ def test_mixed_clips_come_in_both_orientations_with_1_to_18_observed_frames():
     assert {window.cameras.size for window in windows} == {(16, 32), (32, 16)}
     assert (min(counts), max(counts)) == (1, 18)
     assert [len(window.memory.cameras) for window in windows] == counts
+
+
+def test_a_scene_is_filmed_once_however_it_is_drawn():
+    filmed, random = [], Random(0)
+    scenes = RecentScenes(filmed.append, run_seed=0, latest=16)
+    for step in range(400):
+        for seed in random.choices(scenes.seeds(4 + step / 2), k=4):
+            scenes.filmed(seed)
+    assert len(filmed) == len(set(filmed)) > 190

@@ -77,5 +77,5 @@ def _write_dataset(run: Path, out: Path) -> None:
     else:
         with blaming(run / VIDEOS[0], av.FFmpegError), av.open((run / VIDEOS[0]).absolute()) as video:
             for name, frame in zip(progress(names, "decoding", "frame"), video.decode(video=0), strict=True):
-                frame.to_image().save(out / "images" / name, compress_level=1)  # type: ignore[no-untyped-call]
+                frame.to_image().save(out / "images" / name, compress_level=1)
     (out / TRANSFORMS).write_text(json.dumps(transforms, indent=1), "utf-8")

@@ -94,13 +94,14 @@ class Video:
         # With no B-frames, every window's timestamps start alike, however short it is.
         options = {"crf": "18", "preset": "veryfast", "mbtree": "0", "bf": "0"}
         self._stream = self._container.add_stream("h264", fps, options)
-        self._stream.pix_fmt = "yuv420p"
+        self._encoder = self._stream.codec_context
+        self._encoder.pix_fmt = "yuv420p"
         # The encoder converts RGB by BT.601. Untagged, players would guess another matrix for large frames.
-        self._stream.codec_context.colorspace = _BT601
+        self._encoder.colorspace = _BT601
 
     def add(self, picture: Picture) -> None:
-        if not self._stream.codec_context.is_open:
-            self._stream.height, self._stream.width = picture.shape[:2]
+        if not self._encoder.is_open:
+            self._encoder.height, self._encoder.width = picture.shape[:2]
         self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
 
     def __enter__(self) -> "Video":

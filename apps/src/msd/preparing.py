@@ -26,7 +26,7 @@ from msd_train.ranks import Ranks, local_device
 PROMPT_FILE = "prompt.txt"
 LOCK = ".lock"
 OWN_OR_STEREO = "the capture's own depth, or else stereo"
-LONGEST_PROMPT = 2**20
+LARGEST_PROMPT_FILE = 2**20
 
 
 @dataclass
@@ -82,7 +82,7 @@ def prepare(dataset: str | Path, out: str | Path, options: PrepareOptions | None
 
 def _own_prompt(scene: Path) -> str | None:
     file = scene / PROMPT_FILE
-    return read_text(file, LONGEST_PROMPT).strip() if file.is_file() and file.stat().st_size else None
+    return read_text(file, LARGEST_PROMPT_FILE).strip() if file.is_file() and file.stat().st_size else None
 
 
 def _begin(

@@ -72,7 +72,7 @@ class Workload:
 def shot_along(capture: Capture, path: str, size: tuple[int, int], device: torch.device) -> Shot:
     preset, amount = PATHS[path]
     observed = min(DEFAULT_OBSERVED, len(capture))
-    # The brief's memory: the observed frames alone.
+    # Further views would fill in the path that is meant to be unseen.
     with hushed(capture.exact):
         return plan_shot(
             capture, preset, ShotOptions(size=size, amount=amount, memory_views=observed), device, Stopwatch()

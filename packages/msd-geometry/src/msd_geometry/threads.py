@@ -20,10 +20,17 @@ def in_threads(
     """The results in order. `bar` is the stage and the unit of a progress bar."""
     threads = torch.get_num_threads()
     workers = min(threads, len(items), MOST_THREADS) if parallel else 1
+    inference, gradients = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+
+    def as_the_caller(item: Item) -> Result:
+        # These modes belong to a thread, and a new one starts with the defaults.
+        with torch.inference_mode(inference), torch.set_grad_enabled(gradients):
+            return work(item)
+
     # Each worker is a thread already, so torch must not start more inside it.
     pool = ThreadPoolExecutor(max(workers, 1), initializer=torch.set_num_threads, initargs=(1,))
     try:
-        results = pool.map(work, items) if workers > 1 else map(work, items)
+        results = pool.map(as_the_caller, items) if workers > 1 else map(work, items)
         return list(results if bar is None else progress(results, *bar, len(items)))
     finally:
         pool.shutdown(cancel_futures=True)

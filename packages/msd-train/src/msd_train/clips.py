@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
 from random import Random
 from typing import Generic, Literal, TypeVar
 
@@ -76,12 +75,19 @@ def film_clip(seed: str, settings: ClipSettings, layout: TokenLayout, device: to
 class RecentScenes(Generic[Item]):
     """A run's endless scenes. Filming costs about as much as learning, so each of the `latest` is used many times."""
 
-    def __init__(self, film: Callable[[str], Item], run_seed: int, latest: int, kept: int | None = None) -> None:
-        self.filmed = lru_cache(kept or latest)(film)
+    def __init__(self, film: Callable[[str], Item], run_seed: int, latest: int) -> None:
         self.total = 0
-        self._run_seed, self._latest = run_seed, latest
+        self._film, self._run_seed, self._latest = film, run_seed, latest
+        self._kept: dict[str, Item] = {}
 
     def seeds(self, total: float) -> list[str]:
         """Of the latest, once the run has reached this many."""
         self.total = math.ceil(total)
-        return [scene_seed("train", self._run_seed, index) for index in range(self.total)[-self._latest :]]
+        seeds = [scene_seed("train", self._run_seed, index) for index in range(self.total)[-self._latest :]]
+        self._kept = {seed: self._kept[seed] for seed in seeds if seed in self._kept}
+        return seeds
+
+    def filmed(self, seed: str) -> Item:
+        if seed not in self._kept:
+            self._kept[seed] = self._film(seed)
+        return self._kept[seed]

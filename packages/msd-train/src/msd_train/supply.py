@@ -15,7 +15,7 @@ from msd_train.objective import EncodedClip, encode_clip
 
 LATENTS_PER_STEP = {"cpu": 42, "cuda": 252}
 USES_PER_CLIP = 6
-RECENT_SCENES, KEPT_SCENES = 192, 512
+RECENT_SCENES = 192
 CPU_EXCERPTS = ((0.0, 1 / 7), (0.35, 1 / 3), (0.7, 1.0))
 """From this progress on, batches may hold excerpts of this share of a clip.
 
@@ -36,7 +36,7 @@ class ProceduralSupply:
         self._latents = len(codec.layout.latent_frames(clips.frames))
         self._latents_per_step = batch * self._latents if batch else LATENTS_PER_STEP[codec.device.type]
         self._excerpts = CPU_EXCERPTS if excerpts and codec.device.type == "cpu" else ((0.0, 1.0),)
-        self._scenes = RecentScenes(self._film, seed, RECENT_SCENES, KEPT_SCENES)
+        self._scenes = RecentScenes(self._film, seed, RECENT_SCENES)
 
     def batch(self, step: int, progress: float) -> list[Callable[[], EncodedClip]]:
         random = Random(f"{self._seed}/clips/{step}")

@@ -139,9 +139,8 @@ def _posed_frame(source: Path, entry: Listed) -> Frame:
 def read_photo(path: Path, size: Size) -> Tensor:
     """Upright sRGB. What is transparent is white."""
     with _opened(path) as stored:
-        # A JPEG can be decoded at a fraction of its size. Twice what is asked for leaves the resampling to the filter.
-        share = 2 * max(small / large for small, large in zip(sorted(size), sorted(stored.size), strict=True))
-        stored.draft(None, (math.ceil(share * stored.width), math.ceil(share * stored.height)))
+        factor = _reduction(stored.size, size)
+        stored.draft(None, (stored.width // factor, stored.height // factor))
         image = ImageOps.exif_transpose(stored)
         profile = image.info.get("icc_profile") if image.mode in ("RGB", "RGBA") else None
         if image.mode.startswith(("I", "F")):
@@ -156,6 +155,15 @@ def read_photo(path: Path, size: Size) -> Tensor:
             with suppress(ImageCms.PyCMSError):
                 ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), inPlace=True)
     return torch.from_numpy(np.array(image)).permute(2, 0, 1) / 255
+
+
+def _reduction(stored: Size, wanted: Size) -> int:
+    """How many times smaller a JPEG can be decoded.
+
+    Twice what is wanted leaves the resampling to the filter. A side that did not divide would be padded, and so shrink.
+    """
+    spare = min(large / small for large, small in zip(sorted(stored), sorted(wanted), strict=True)) / 2
+    return math.gcd(*stored, max(factor for factor in (1, 2, 4, 8) if factor <= max(spare, 1)))
 
 
 def _read_plane(path: Path, shape: Size, turns: int, unit: float | None, size: Size) -> Tensor:

@@ -30,13 +30,13 @@ class Video:
         with blaming(f"{path}: cannot be read as a video", av.FFmpegError):
             if not path.stat().st_size:
                 raise ValueError("the file is empty")
-            self._container = av.open(str(path.absolute()), container_options=_CONTAINERS, metadata_errors="ignore")
+            self._container = av.open(str(path.absolute()), container_options=_CONTAINERS)
             stream = self._container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
                 raise ValueError("it has no picture stream that FFmpeg can decode")
-            if stream.width * stream.height > LARGEST_IMAGE:
+            if stream.codec_context.width * stream.codec_context.height > LARGEST_IMAGE:
                 raise ValueError(f"its frames are larger than the limit of {LARGEST_IMAGE // 10**6} megapixels")
-            self._stream, stream.thread_type = stream, "AUTO"
+            self._stream, stream.codec_context.thread_type = stream, "AUTO"
             self._counted = self._container.format.name == "avi"
             self._times, self._keyframes = self._index()
             first = self._decode(0)
