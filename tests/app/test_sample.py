@@ -48,7 +48,7 @@ def test_a_run_writes_every_output_and_its_report_matches_the_frames(run, captur
 
     with av.open(out / "video.mp4") as video:
         stream = video.streams.video[0]
-        assert (stream.codec_context.name, stream.pix_fmt, stream.average_rate) == ("h264", "yuv420p", 16)
+        assert (stream.codec_context.name, stream.codec_context.pix_fmt, stream.average_rate) == ("h264", "yuv420p", 16)
         decoded = np.stack([frame.to_ndarray(format="rgb24") for frame in video.decode(stream)])
     assert peak_signal_noise_ratio(frames, decoded) > 27
 

@@ -13,6 +13,7 @@ from msd_model import CodecConfig, DiT, DiTConfig, KeyframeCodec, SamplerSetting
 from msd_train import EXPERIMENTS, Budget, ClipSettings, new_model, train_codec, train_model
 from msd_train.clips import film_clip, scene_seed
 from msd_train.loop import optimise
+from msd_train.muon import Muon
 from msd_train.objective import Objective, draw_calendar, draw_example, encode_clip
 from oracles import psnr
 
@@ -75,6 +76,21 @@ def test_a_quarter_of_samples_rehearse_uniform(name, shares):
     random = Random(0)
     counts = Counter(draw_calendar(EXPERIMENTS[name], random) for _ in range(4000))
     assert {calendar: count / 4000 for calendar, count in counts.items()} == pytest.approx(shares, abs=0.025)
+
+
+@pytest.mark.parametrize("shape", [(48, 32), (32, 48), (32, 8, 3, 3)])
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_muon_takes_the_steps_of_torchs_own(shape, bfloat16, monkeypatch):
+    monkeypatch.setattr("msd_train.muon.has_bfloat16", lambda _: bfloat16)
+    start = torch.randn(shape)
+    ours, theirs = start.clone(), start.flatten(1).clone()
+    optimisers = Muon([ours]), torch.optim.Muon([theirs], 0.1, 0.02, adjust_lr_fn="match_rms_adamw")
+    optimisers[0].param_groups[0]["lr"] = 0.1
+    for gradient in torch.randn(4, *shape):
+        ours.grad, theirs.grad = gradient, gradient.flatten(1)
+        for optimiser in optimisers:
+            optimiser.step()
+    assert (ours.flatten(1) - theirs).norm() < (1e-5 if bfloat16 else 0.03) * (theirs - start.flatten(1)).norm()
 
 
 def test_a_non_finite_loss_stops_the_run_before_it_is_saved():

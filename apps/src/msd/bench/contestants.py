@@ -1,4 +1,4 @@
-"""diffusers and msd behind one interface. Both take and give tokens, and run in bf16."""
+"""diffusers and msd behind one interface. Both take and give tokens, and run in bf16 if the hardware has it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from msd_model import Approximations, Controls, Model, Routing, SamplingDefaults, WanCodec, deploy
 from msd_model.controls import from_tokens, to_tokens
 from msd_model.float8 import has_float8
-from msd_model.model import mixed_precision
+from msd_model.model import has_bfloat16, mixed_precision
 from msd_model.wan import from_wan
 
 Velocity = Callable[[Tensor, Tensor], Tensor]
@@ -36,15 +36,16 @@ class Diffusers:
 
     def __init__(self, networks: tuple[Any, Any], device: torch.device, _: float, training: bool, best: bool) -> None:
         self.transformer, self._vae = networks
-        self._precision = partial(torch.autocast, device.type, torch.bfloat16, enabled=training)
+        self._dtype = torch.bfloat16 if has_bfloat16(device) else torch.float32
+        self._precision = partial(mixed_precision, device, "auto" if training else "fp32")
         if training:
             self.transformer.enable_gradient_checkpointing()
         else:
             # What `from_pretrained(torch_dtype=torch.bfloat16)` does.
             for name, weight in self.transformer.requires_grad_(False).named_parameters():
                 if not set(name.split(".")) & set(self.transformer._keep_in_fp32_modules):
-                    weight.data = weight.data.bfloat16()
-            nn.Module.to(self._vae, device, torch.bfloat16 if best else torch.float32)
+                    weight.data = weight.data.to(self._dtype)
+            nn.Module.to(self._vae, device, self._dtype if best else torch.float32)
         self.transformer.to(device).train(training)
         if best:
             self.transformer.compile_repeated_blocks(fullgraph=True)
@@ -53,9 +54,9 @@ class Diffusers:
 
     def velocity(self, controls: Controls, text: Tensor) -> Velocity:
         def predict(state: Tensor, sigma: Tensor) -> Tensor:
-            latents = from_tokens(state).transpose(0, 1)[None].bfloat16()
+            latents = from_tokens(state).transpose(0, 1)[None].to(self._dtype)
             with self._precision():
-                output = self.transformer(latents, 1000 * sigma.flatten(1), text.bfloat16()).sample
+                output = self.transformer(latents, 1000 * sigma.flatten(1), text.to(self._dtype)).sample
             return to_tokens(output[0].transpose(0, 1)).float()
 
         return predict
@@ -88,11 +89,11 @@ class Ours:
         self.transformer, self._device, self._retire = dit, device, fast and not training
 
     def velocity(self, controls: Controls, text: Tensor) -> Velocity:
-        with mixed_precision(self._device, "bf16"):
+        with mixed_precision(self._device):
             context = self.transformer.prepare(controls, text, self._retire)
 
         def predict(state: Tensor, sigma: Tensor) -> Tensor:
-            with mixed_precision(self._device, "bf16"):
+            with mixed_precision(self._device):
                 return self.transformer.predict(state, sigma, context).velocity
 
         return predict

@@ -78,7 +78,7 @@ class Panel:
         for name, number in self._numbers.items():
             number.on_update(act(lambda event, name=name: self._edit({name: event.target.value})))
         self._delete.on_click(act(lambda _: studio.change_key(self._selected or 0, None)))
-        self._gizmo.on_drag_end(act(self._drag))
+        self._gizmo.on_update(lambda event: act(self._drag)(event) if event.phase == "end" else None)
         self._generate.on_click(act(self._run))
         self._cancel.on_click(lambda _: self.cancelled.set())
         self._scene.draw_points("image")

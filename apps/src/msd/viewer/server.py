@@ -25,9 +25,8 @@ class _LocalServer(viser.ViserServer):
         guarded = partial(websockets.asyncio.server.serve, origins=[_LOCAL_PAGES])
         with patch("websockets.asyncio.server.serve", guarded):
             super().__init__(HOST, port, "msd", verbose=False)
-        self.gui.configure_theme(
-            control_layout="fixed", control_width="large", show_share_button=False, show_logo=False
-        )
+        self.gui.configure_theme(control_width="large", show_share_button=False, show_logo=False)
+        self.gui.main_panel.dock_right()
 
     def request_share_url(self, verbose: bool = True) -> None:
         """viser would open a public tunnel for any client that asks."""

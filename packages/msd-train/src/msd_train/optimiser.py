@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from msd_train.muon import Muon
 from msd_train.ranks import whole
 
 SMALLEST_MUON_SIDE = 32
@@ -15,19 +16,15 @@ class Optimiser:
         self.module, self._ema = module, ema
         self.trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         self.average = {name: weight.detach().clone() for name, weight in self.trained.items() if ema}
-        # Muon takes matrices only, so it updates each kernel through a flat view of the same storage.
-        self._matrices = {
-            name: weight.detach().flatten(1)
-            for name, weight in self.trained.items()
-            if is_hidden(name) and _suits_muon(weight)
+        hidden: dict[str, Tensor] = {
+            name: weight for name, weight in self.trained.items() if is_hidden(name) and _suits_muon(weight)
         }
-        others: dict[str, Tensor] = {name: each for name, each in self.trained.items() if name not in self._matrices}
+        others: dict[str, Tensor] = {name: each for name, each in self.trained.items() if name not in hidden}
         self._groups: list[tuple[torch.optim.Optimizer, dict[str, Tensor]]] = [
             (torch.optim.AdamW(others.values(), betas=(0.9, 0.98), weight_decay=0, fused=True), others)
         ]
-        if self._matrices:
-            muon = torch.optim.Muon(list(self._matrices.values()), weight_decay=0.02, adjust_lr_fn="match_rms_adamw")
-            self._groups.append((muon, self._matrices))
+        if hidden:
+            self._groups.append((Muon(hidden.values()), hidden))
 
     def clip_gradients(self) -> float:
         """To a norm of 1. Returns the norm that they had."""
@@ -35,13 +32,9 @@ class Optimiser:
 
     @torch.no_grad()
     def step(self, rate: float, steps_taken: int) -> None:
-        for name, matrix in self._matrices.items():
-            gradient = self.trained[name].grad
-            matrix.grad = None if gradient is None else gradient.flatten(1)
         for optimiser, _ in self._groups:
             optimiser.param_groups[0]["lr"] = rate
             optimiser.step()
-            optimiser.zero_grad()
         self.module.zero_grad()
         # Early on the average forgets faster, or it would mostly hold the starting weights.
         decay = min(self._ema, (1 + steps_taken) / (10 + steps_taken))
