@@ -9,6 +9,21 @@ from msd_model import CodecConfig, DiT, DiTConfig, KeyframeCodec, Model, Samplin
 from oracles import room, sweep, walk, write_capture
 
 
+def pytest_configure():
+    # Workers that each took every core would spend their time waiting on one another.
+    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+        threads = max(1, torch.get_num_threads() // int(workers))
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+        torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def use_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

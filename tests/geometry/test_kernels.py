@@ -45,15 +45,12 @@ def test_dilation_is_a_maximum_filter(radius):
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
-def test_threads_work_as_their_caller_would(mode):
-    threads, weight = torch.get_num_threads(), torch.ones((), requires_grad=True)
-    torch.set_num_threads(2)
-    try:
-        with mode():
-            rows = torch.zeros(5)
-            results = in_threads(lambda row: rows[row].fill_(row).clone() * weight, range(5))
-        assert torch.get_num_threads() == 2
-    finally:
-        torch.set_num_threads(threads)
+def test_threads_work_as_their_caller_would(mode, use_threads):
+    weight = torch.ones((), requires_grad=True)
+    use_threads(2)
+    with mode():
+        rows = torch.zeros(5)
+        results = in_threads(lambda row: rows[row].fill_(row).clone() * weight, range(5))
+    assert torch.get_num_threads() == 2
     assert [result.item() for result in results] == rows.tolist() == [0, 1, 2, 3, 4]
     assert {result.requires_grad for result in results} == {mode is torch.enable_grad}

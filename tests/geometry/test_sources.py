@@ -37,6 +37,14 @@ def test_stereo_finds_the_ray_cast_depth(tmp_path, poses):
     assert (error[sure] < 2 * views.depth_error[sure]).float().mean() > 0.85
 
 
+def test_stereo_and_its_warp_do_not_depend_on_the_threads(grainy, use_threads):
+    def warp(threads):
+        use_threads(threads)
+        return splat(build_memory(solve(grainy).views), cameras([pose(x=0.1), pose(yaw=0.2)], SIZE)).colour
+
+    assert psnr(warp(1), warp(3)) > 50
+
+
 def test_stereo_mends_loose_poses_for_its_own_use(tmp_path):
     folder, random = write_capture(tmp_path, walk(8), SIZE, scene=room), np.random.default_rng(0)
 
