@@ -1,12 +1,14 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 from msd_geometry import Cameras, InputError, Views, build_memory, splat
+from msd_geometry.culling import Boxes
 from msd_geometry.raster import Preference, rasterise
-from msd_geometry.raster_cpu import rasterise_cpu
+from msd_geometry.raster_cpu import cpu_rasteriser
 from msd_geometry.splat import pass_through
 from msd_geometry.visibility import measured_points, plain_coverage, true_visibility
 from oracles import PANEL, SKY, cameras, pose, psnr, ray_cast, room, sweep, walk
@@ -111,7 +113,7 @@ def test_the_torch_and_numba_rasterisers_agree(target, device, monkeypatch):
     here, there = (replace(build_memory(each), coarsest=0.03) for each in (views, views.to(torch.device(device))))
     expected = rasterise(there, preference, camera).cpu()
     # Rounding may put a pixel's centre on either side of a box's edge.
-    assert ((rasterise_cpu(here, preference, camera) - expected).abs().amax(-1) > 1e-3).float().mean() < 1e-3
+    assert ((cpu_rasteriser(here)(preference, camera) - expected).abs().amax(-1) > 1e-3).float().mean() < 1e-3
 
 
 @pytest.mark.parametrize("target", [pose(x=0.05, z=0.3), pose(x=0.5, z=1.5, yaw=0.2)])
@@ -122,9 +124,19 @@ def test_the_points_that_the_numba_rasteriser_dismisses_do_not_show(target, monk
     )
     memory, camera = build_memory(noisy), cameras([target])
     quick = splat(memory, camera)
-    monkeypatch.setattr("msd_geometry.raster_cpu.rasterise_cpu", rasterise)
+    monkeypatch.setattr("msd_geometry.raster_cpu.cpu_rasteriser", lambda memory: partial(rasterise, memory))
     whole = splat(memory, camera)
     assert (quick.coverage != whole.coverage).float().mean() < 1e-3 and 50 < psnr(quick.colour, whole.colour) < 100
+
+
+@pytest.mark.parametrize("target", [pose(), pose(x=1, z=2, yaw=0.8), pose(y=-1, yaw=3.0)])
+def test_culling_keeps_every_run_with_a_point_in_view_and_few_others(target):
+    camera, points = cameras([target]), 4 * torch.randn(2000, 1, 3) + 0.1 * torch.randn(2000, 8, 3)
+    u, v, depth = camera.project(points.flatten(0, 1).T[None])[0]
+    (height, width), margin = camera.size, 10
+    inside = (depth > 0) & ((u - width / 2).abs() < width / 2 + margin) & ((v - height / 2).abs() < height / 2 + margin)
+    needed, kept = inside.view(-1, 8).any(1), Boxes.around(points.flatten(0, 1), 8).in_view(camera, margin)
+    assert kept[needed].all() and 0 < kept.sum() < 1.2 * needed.sum()
 
 
 def test_an_uncertain_point_shows_near_its_own_view_and_is_a_hole_far_from_it():

@@ -4,6 +4,8 @@ Source views are drawn best first, and most later points are dismissed by one lo
 those that cannot win the z-test, and in the second those too faint to show beside what is already there.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from torch import Tensor
 
 from msd_geometry import raster
 from msd_geometry.cameras import Cameras
+from msd_geometry.culling import Boxes
 from msd_geometry.memory import Memory
 
 Array = NDArray[np.float32]
@@ -35,7 +38,11 @@ _0, _1, _HALF, _INFINITY = np.float32(0), np.float32(1), np.float32(0.5), np.flo
 _PER_FINE, _PER_ROUGH = np.float32(1 / FINE), np.float32(1 / ROUGH)
 
 
-def rasterise_cpu(memory: Memory, preference: raster.Preference, camera: Cameras) -> Float[Tensor, "height width 9"]:
+def cpu_rasteriser(memory: Memory) -> Callable[[raster.Preference, Cameras], Float[Tensor, "height width 9"]]:
+    return partial(_draw, memory, Boxes.around(memory.position, BATCH))
+
+
+def _draw(memory: Memory, bounds: Boxes, preference: raster.Preference, camera: Cameras) -> Tensor:
     # numpy asks for huge pages. Without them, page faults take a third of the time.
     sums, cells = torch.from_numpy(np.zeros((*camera.size, raster.SUMS), np.float32)), np.empty(len(memory), np.uint32)
     # numba's disk cache would freeze another module's constants, so they are passed in.
@@ -48,7 +55,9 @@ def rasterise_cpu(memory: Memory, preference: raster.Preference, camera: Cameras
     views = origins, origins @ pose[:3, :3].T + pose[:3, 3], *preference, pose, camera.intrinsics[0]
     inputs = (*(each.flatten() for each in points), *views, torch.tensor(boxes + doubts), sums)
     order = preference.weight.argsort(descending=True, stable=True)
-    _rasterise(starts.numpy(), order.numpy(), cells, *(tensor.float().contiguous().numpy() for tensor in inputs))
+    in_view = bounds.in_view(camera, margin=raster.LARGEST_BOX + 1).numpy()
+    arrays = (tensor.float().contiguous().numpy() for tensor in inputs)
+    _rasterise(starts.numpy(), order.numpy(), in_view, cells, *arrays)
     return sums
 
 
@@ -74,6 +83,13 @@ _add_scaled: Any = intrinsic(_vector_add)
 @njit(inline="always")
 def _cells(size: tuple[int, int], side: int) -> int:
     return -(-size[0] // side) * -(-size[1] // side)
+
+
+@njit(nogil=True)
+def _batches(start: int, end: int, in_view: NDArray[np.bool_]) -> list[tuple[int, int]]:
+    """The points from `start` to `end` that may be in view."""
+    runs = range(start // BATCH, -(-end // BATCH))
+    return [(max(start, run * BATCH), min(end, run * BATCH + BATCH)) for run in runs if in_view[run]]
 
 
 @njit(inline="always")
@@ -164,6 +180,7 @@ def _coarsen(plane: Array, sign: np.float32, coarse: Array) -> None:
 def _rasterise(
     starts: NDArray[np.int64],
     order: NDArray[np.int64],
+    in_view: NDArray[np.bool_],
     cells: Indices,
     position: Array,
     footprint: Array,
@@ -205,8 +222,8 @@ def _rasterise(
 
     for view in order:
         won = 0
-        for first in range(starts[view], starts[view + 1], BATCH):
-            last, count = min(first + BATCH, starts[view + 1]), 0
+        for first, last in _batches(starts[view], starts[view + 1], in_view):
+            count = 0
             project(view, first, last)
             for i, cell in enumerate(cells[first:last]):
                 chosen[np.uint32(count)] = i
@@ -231,8 +248,8 @@ def _rasterise(
     for view in order:
         faint, blended = -view_weights[view] / np.float32(NEGLIGIBLE), 0
         (x0, y0, z0), (red_gain, green_gain, blue_gain) = origins[view], view_gains[view]
-        for first in range(starts[view], starts[view + 1], BATCH):
-            last, count = min(first + BATCH, starts[view + 1]), 0
+        for first, last in _batches(starts[view], starts[view + 1], in_view):
+            count = 0
             for i, cell in enumerate(cells[first:last]):
                 chosen[np.uint32(count)] = i
                 count += coarse[cell] > faint

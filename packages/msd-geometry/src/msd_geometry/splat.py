@@ -1,6 +1,8 @@
 """The warp: the memory as other cameras see it."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from jaxtyping import Bool, Float
@@ -91,16 +93,16 @@ def pass_through(warp: Warp, pictures: Float[Tensor, "first 3 height width"]) ->
 
 def splat(memory: Memory, cameras: Cameras) -> Warp:
     device, on_cpu = memory.position.device, memory.position.is_cpu
-    draw = rasterise
+    draw: Callable[[Preference, Cameras], Tensor] = partial(rasterise, memory)
     if on_cpu:
-        from msd_geometry.raster_cpu import rasterise_cpu  # numba takes a while to import
+        from msd_geometry.raster_cpu import cpu_rasteriser  # numba takes a while to import
 
-        draw = rasterise_cpu
+        draw = cpu_rasteriser(memory)
     planes = torch.empty(len(cameras), 8, *cameras.size, device=device)
 
     def render(frame: int) -> None:
         camera = cameras[[frame]]
-        planes[frame] = _resolve(draw(memory, _preference(memory, camera), camera), camera, memory)
+        planes[frame] = _resolve(draw(_preference(memory, camera), camera), camera, memory)
 
     in_threads(render, range(len(cameras)), on_cpu)
     coverage, confidence, view_cosine, magnification, inverse_depth = planes[:, 3:].unbind(1)
