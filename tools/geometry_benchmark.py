@@ -28,7 +28,8 @@ def z_buffer(memory: Memory, camera: Cameras) -> tuple[Tensor, Tensor]:
     x, y, z = projected[0][:, inside]
     pixel = y.long() * width + x.long()
     nearest = torch.full((height * width,), torch.inf).scatter_reduce(0, pixel, z, "amin")
-    wins, colour = z == nearest[pixel], torch.zeros(height * width, 3)
+    wins = z == nearest[pixel]
+    colour = torch.zeros(height * width, 3)
     colour[pixel[wins]] = memory.colour[inside][wins]
     return colour.T.reshape(3, height, width), nearest.isfinite().view(height, width)
 
@@ -41,10 +42,12 @@ def views_from(capture: Capture, name: SourceName) -> Views:
 
 def score(capture: Capture) -> None:
     stereo = views_from(capture, "stereo")
-    size, memories = stereo.cameras.size, {"stereo": build_memory(stereo)}
+    size = stereo.cameras.size
+    memories = {"stereo": build_memory(stereo)}
     if capture.has_depth([0]):
         sensor = views_from(capture, "capture")
-        memories["sensor"], measured = build_memory(sensor), sensor.depth > 0
+        memories["sensor"] = build_memory(sensor)
+        measured = sensor.depth > 0
         trusted = measured if stereo.confidence is None else measured & (stereo.confidence >= 0.5)
         error = (stereo.depth / sensor.depth - 1).abs()
         print(f"  stereo depth: trusted on {trusted.sum() / measured.sum():.1%} of the sensor's pixels, ", end="")
@@ -57,13 +60,12 @@ def score(capture: Capture) -> None:
 
     for frame in (frame for frame in FUTURE if frame < len(capture)):
         camera = capture.cameras([frame], size).relative_to(capture.cameras([0], size))
-        truth, warps = capture.images([frame], size)[0], {name: splat(each, camera) for name, each in memories.items()}
+        truth = capture.images([frame], size)[0]
+        warps = {name: splat(each, camera) for name, each in memories.items()}
         source = list(memories)[-1]
-        colour, seen, (plain, covered) = (
-            warps[source].colour[0],
-            warps[source].coverage[0] > 0,
-            z_buffer(memories[source], camera),
-        )
+        colour = warps[source].colour[0]
+        seen = warps[source].coverage[0] > 0
+        plain, covered = z_buffer(memories[source], camera)
         compare(f"splat / z-buffer ({source}), where both draw", colour, plain, truth, seen & covered)
         compare(f"splat / z-buffer ({source}), where the z-buffer draws", colour, plain, truth, covered)
         if source == "sensor":

@@ -92,7 +92,8 @@ def main() -> None:
             for name, lora in (("full fine-tuning", 0), ("LoRA of rank 32", 32))
             for offload in (False, True)
         }
-        dit, codec = DiT(WAN_1_3B), WanCodec(AutoencoderKLWan())
+        dit = DiT(WAN_1_3B)
+        codec = WanCodec(AutoencoderKLWan())
         for name, weight in [*dit.blocks.named_parameters(), *codec.named_parameters()]:
             if "norm_" not in name or "vae" in name:
                 halved = not any(part in name for part in ("text_norm", "modulation", "vae.encoder", "vae.quant"))

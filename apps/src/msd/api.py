@@ -43,7 +43,8 @@ def preview(
 def _run(
     source: str | Path | Capture, path: str | Path, out: Path, options: ShotOptions, sampling: SampleOptions | None
 ) -> Report:
-    stopwatch, device = Stopwatch(), choose_device(options.device)
+    stopwatch = Stopwatch()
+    device = choose_device(options.device)
     check_destination(out, options, source, path)
     with stopwatch("loading"):
         model = None if sampling is None else open_model(sampling, device)
@@ -65,7 +66,8 @@ def film(
         with stopwatch("loading"):
             model.move_to(device)
     take = Take(shot, model, stopwatch, options.save_world)
-    observed, size = len(shot.opening), shot.cameras.size
+    observed = len(shot.opening)
+    size = shot.cameras.size
     new = len(shot.cameras) - observed
     settings = options.model_dump(mode="json") | {"size": list(size), "observe": observed}
     if model is not None:
@@ -109,7 +111,9 @@ def film(
 
 
 def _film(take: Take, writer: FootageWriter, scratch: Path, on_progress: Callable[[float], object]) -> Tally:
-    tally, shot, stopwatch = load_progress(scratch, take), take.shot, take.stopwatch
+    tally = load_progress(scratch, take)
+    shot = take.shot
+    stopwatch = take.stopwatch
     if tally.windows:
         say(f"Going on from frame {take.filmed}, where an earlier run stopped.")
     judge = None if shot.truth is None else Judge(shot, shot.truth, Scorer(tally.scores))
@@ -138,7 +142,8 @@ def _film(take: Take, writer: FootageWriter, scratch: Path, on_progress: Callabl
                 tally.trusted_frames += take.trust.new * (take.filmed - first_new)
                 tally.doubted_frames += take.trust.doubted * (take.filmed - first_new)
                 tally.first_trusted_share = tally.first_trusted_share if tally.windows else take.trust.first_covered
-            tally.windows, tally.filmed = tally.windows + 1, take.filmed
+            tally.windows = tally.windows + 1
+            tally.filmed = take.filmed
             if not take.finished:
                 save_progress(scratch, take, tally)
     return tally

@@ -32,7 +32,9 @@ def export(
     options: ExportOptions | None = None,
 ) -> None:
     """`source` is the folder of a run; for points or a mesh, it may also be a saved world or a capture."""
-    source, out, options = Path(source), Path(out), options or ExportOptions()
+    source = Path(source)
+    out = Path(out)
+    options = options or ExportOptions()
     suffixes = {"points": MESH_SUFFIXES[:1], "mesh": MESH_SUFFIXES}.get(kind)
     if suffixes and out.suffix.lower() not in suffixes:
         raise InputError(f"--out {out}: it must end in {' or '.join(suffixes)}")

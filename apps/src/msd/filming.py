@@ -103,7 +103,8 @@ class Take:
 
     def __post_init__(self) -> None:
         self._lengths = SamplingDefaults() if self.model is None else self.model.settings
-        self.world, self.filmed = self.shot.world, len(self.shot.opening)
+        self.world = self.shot.world
+        self.filmed = len(self.shot.opening)
         self.context = to_bytes(self.shot.opening[-self._lengths.observed :])
         self.kept_points = self.context.new_ones(len(self.world.observed), dtype=torch.bool)
 
@@ -152,7 +153,8 @@ class Take:
                 yield footage
         if imagined is not None and self.model is not None and self.model.write_back != "off":
             self.world = imagined.world
-        self.context, self.filmed = context, stop
+        self.context = context
+        self.filmed = stop
 
     def _imagine(self, model: ChosenModel, frames: range) -> Imagined:
         layout = model.weights.codec.layout
@@ -166,8 +168,10 @@ class Take:
                 self.keep_points(correction.kept_points)
             shares = (step / sampler.steps for step in count(1))
             sampled = sample_keyframes(model.weights, conditioning, sampler, lambda _: self.on_step(next(shares)))
-        first_new, every_frame = (len(self.context) - 1) // STRIDE + 1, layout.kind == "causal"
-        world, self.trust = self.world, _trust(conditioning, correction, first_new)
+        first_new = (len(self.context) - 1) // STRIDE + 1
+        every_frame = layout.kind == "causal"
+        world = self.world
+        self.trust = _trust(conditioning, correction, first_new)
         uncertainty = None if correction is None else correction.uncertainty
         remembered = model.write_back != "off" and (self.world_wanted or frames.stop < len(self.shot.cameras))
         if every_frame and not remembered:
@@ -190,7 +194,8 @@ class Take:
         return Imagined(Painted(keyframes, changes), grown, uncertainty)
 
     def warp(self, span: range) -> Warps:
-        cameras, earlier = self.shot.cameras[span], self.world.imagined
+        cameras = self.shot.cameras[span]
+        earlier = self.world.imagined
         with self.stopwatch("splat"):
             observed = splat(self.world.observed, cameras)
             layered = observed if earlier is None else overlay(observed, splat(earlier, cameras))
@@ -199,8 +204,10 @@ class Take:
 
     def _film(self, span: range, start: int, imagined: Imagined | None) -> Footage:
         """`span` lies between two keyframes of the window that begins at `start`."""
-        warps, doubt = self.warp(span), None
-        shown, observed = warps.shown.colour, warps.observed
+        warps = self.warp(span)
+        doubt = None
+        shown = warps.shown.colour
+        observed = warps.observed
         output = shown if imagined is None else self._finish(span, start, imagined, warps)
         if imagined is not None and imagined.uncertainty is not None:
             latent = imagined.uncertainty[None, [(span.start - start - 1) // STRIDE + 1]]
@@ -208,7 +215,9 @@ class Take:
         return Footage(span.start, output, shown, warps.knownness, observed.colour, observed.coverage, doubt)
 
     def _finish(self, span: range, start: int, imagined: Imagined, warps: Warps) -> Tensor:
-        cameras, pictures, (observed, layered, shown, knownness) = self.shot.cameras[span], imagined.pictures, warps
+        cameras = self.shot.cameras[span]
+        pictures = imagined.pictures
+        observed, layered, shown, knownness = warps
         if isinstance(pictures, Tensor):
             frames = resize_images(pictures[span.start - start : span.stop - start], cameras.size)
             if self.model is None or not self.model.restore_detail:

@@ -26,8 +26,11 @@ class FootageWriter:
     """Writes the `frames` of a take into the videos, the strip and, if asked, PNG folders."""
 
     def __init__(self, scratch: Path, folder: Path, frames: range, fps: int, save_frames: bool) -> None:
-        self._scratch, self._folder, self._frames = scratch, folder, frames
-        self._fps, self._save_frames = fps, save_frames
+        self._scratch = scratch
+        self._folder = folder
+        self._frames = frames
+        self._fps = fps
+        self._save_frames = save_frames
         self._strip = spread(len(frames))
         self._videos: list[Video] = []
 
@@ -82,7 +85,9 @@ def _join(parts: list[Path], path: Path, fps: int) -> None:
                 offset = round(Fraction(frames, fps) / (stream.time_base or 1))
                 for packet in source.demux(stream):
                     if packet.pts is not None and packet.dts is not None:
-                        packet.pts, packet.dts, packet.stream = packet.pts + offset, packet.dts + offset, target
+                        packet.pts = packet.pts + offset
+                        packet.dts = packet.dts + offset
+                        packet.stream = target
                         joined.mux(packet)
                         frames += 1
 

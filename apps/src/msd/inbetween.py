@@ -73,7 +73,8 @@ def restore_detail(frames: Frames, warp: Warp, knownness: Float[Tensor, "frames 
     difference = (warp.colour - frames) * coverage
     coarse, nearby = blur_images(torch.cat([difference, coverage], 1), DETAIL_SCALE * zoom).split([3, 1], 1)
     coarse = coarse / nearby.clamp(min=1e-3)
-    detail, disagreement = difference - coarse, coarse.square().mean(1, keepdim=True) / OVERRULED**2
+    detail = difference - coarse
+    disagreement = coarse.square().mean(1, keepdim=True) / OVERRULED**2
     trust = (knownness[:, None] / CalendarSettings.trust_threshold).clamp(max=1) * nearby / (1 + disagreement)
     restored: Tensor = (frames + trust * detail).clamp(0, 1)
     return restored

@@ -14,7 +14,10 @@ from msd_train.scores import Scorer, baselines
 
 class Judge:
     def __init__(self, shot: Shot, truth: Callable[[range], Tensor], scorer: Scorer) -> None:
-        self._shot, self._truth, self._scorer, self._points = shot, truth, scorer, measured_points(shot.world.seen)
+        self._shot = shot
+        self._truth = truth
+        self._scorer = scorer
+        self._points = measured_points(shot.world.seen)
 
     def score(self, footage: Footage) -> Float[Tensor, "frames 3 height width"]:
         """Add the footage to the scores if it is new, and return its truth."""

@@ -30,7 +30,8 @@ def observe(
     capture: Capture, size: Size, options: ShotOptions, following: bool, device: torch.device, stopwatch: Stopwatch
 ) -> Observed:
     """When `following` the capture's own path, no later frame is read."""
-    window, view_size = _observed_frames(capture, options, following), source_size(capture, size)
+    window = _observed_frames(capture, options, following)
+    view_size = source_size(capture, size)
     further = _further_count(len(window), view_size, options, following)
     source = choose_source(options.geometry, capture, window, device)
     with stopwatch("geometry"):
@@ -49,7 +50,8 @@ def observe(
         views = seen.views.to(device).halved()
         del seen
         world = World.of(views)
-    opening, cameras = list(map(frames.index, located.observed)), located.capture.cameras(located.observed, view_size)
+    opening = list(map(frames.index, located.observed))
+    cameras = located.capture.cameras(located.observed, view_size)
     stored = StoredWorld(world, opening, cameras, frames, capture.world_from_original)
     return Observed(stored, located, source, geometry, window.stop)
 
@@ -65,7 +67,8 @@ def check_frames(options: ShotOptions, observed: int) -> None:
 
 
 def _observed_frames(capture: Capture, options: ShotOptions, following: bool) -> range:
-    available, last = len(capture), options.last_observed
+    available = len(capture)
+    last = options.last_observed
     if last is not None and last >= available:
         raise InputError(f"--from {last}: {capture.name} has frames 0 to {available - 1}")
     usual = available if last is None else last + 1

@@ -10,7 +10,10 @@ from msd.settings import SampleOptions, ShotOptions
 from msd_geometry import InputError
 
 VIDEOS = ("video.mp4", "signals.mp4")
-STRIP, TRANSFORMS, REPORT, WORLD = "strip.png", "transforms.json", "report.json", "world.safetensors"
+STRIP = "strip.png"
+TRANSFORMS = "transforms.json"
+REPORT = "report.json"
+WORLD = "world.safetensors"
 FILES = (*VIDEOS, STRIP, TRANSFORMS, REPORT)
 FRAME_FOLDERS = ("frames", "warp", "coverage", "truth")
 

@@ -42,27 +42,33 @@ class Prepared:
 
 def prepare(dataset: str | Path, out: str | Path, options: PrepareOptions | None = None) -> Prepared:
     """Run again, it makes only what is missing. Under `torchrun` or with `shard`, it takes its share of the scenes."""
-    options, dataset, out = options or PrepareOptions(), Path(dataset), Path(out)
+    options = options or PrepareOptions()
+    dataset = Path(dataset)
+    out = Path(out)
     ranks = Ranks(*options.shard) if options.shard else Ranks.from_environment()
     device = local_device(choose_device(options.device))
     scenes = {path.relative_to(dataset).as_posix(): path for path in find_captures(dataset)}
     if not scenes:
         raise InputError(f"{dataset}: no capture was found in it")
-    result, prompts = Prepared(), {}
+    result = Prepared()
+    prompts = {}
     for name, path in scenes.items():
         try:
             prompts[name] = _own_prompt(path) or options.prompt or DEFAULT_PROMPT
         except InputError as error:
-            prompts[name], result.skipped[name] = "", str(error)
+            prompts[name] = ""
+            result.skipped[name] = str(error)
     cache = _begin(dataset, out, options, prompts, device)
-    codec, mine = load_codec(out / CODEC, device), list(scenes)[ranks.index :: ranks.count]
+    codec = load_codec(out / CODEC, device)
+    mine = list(scenes)[ranks.index :: ranks.count]
     if cache.header.recipe.geometry == "vggt":
         Vggt(device).network()  # or its absence would be blamed on every scene
     say(f"Geometry: {cache.header.recipe.geometry}.")
     say(
         f"Preparing {len(mine)} of {len(scenes)} scenes. Codec: {cache.header.base}. Device: {describe_device(device)}."
     )
-    unreadable, result.skipped = result.skipped, {}
+    unreadable = result.skipped
+    result.skipped = {}
     for name in tqdm(mine, "preparing", unit="scene"):
         problems = (
             [unreadable[name]]
@@ -90,7 +96,8 @@ def _begin(
 ) -> ClipCache:
     """Whichever rank comes first writes what all share."""
     asked = options.model_dump(include=set(ClipRecipe.model_fields)) | {"prompt": options.prompt or DEFAULT_PROMPT}
-    recipe, base = ClipRecipe(dataset=dataset.resolve().name, **asked), options.base or hub.WAN
+    recipe = ClipRecipe(dataset=dataset.resolve().name, **asked)
+    base = options.base or hub.WAN
     base = base if hub.is_hub_id(base) else str(Path(base).expanduser().resolve())
     if not (out / HEADER).exists():
         if out.exists() and {entry.name for entry in out.glob("[!.]*")} - {CODEC}:
@@ -111,7 +118,8 @@ def _begin(
         for name, value in recipe:
             if value != (earlier := getattr(cache.header.recipe, name)):
                 raise InputError(f"--out {out}: its clips were made with {name} {earlier!r}, not {value!r}")
-        source, wanted = base if options.base else cache.header.base, {"", recipe.prompt, *prompts.values()}
+        source = base if options.base else cache.header.base
+        wanted = {"", recipe.prompt, *prompts.values()}
         store_prompts(out / PROMPTS, wanted, lambda: hub.fetch_parts(source, TEXT_PARTS), device)
     return cache
 
@@ -131,7 +139,8 @@ def _validation_threshold(lots: list[float], share: float) -> float:
 
 def _prepare_scene(cache: ClipCache, codec: Codec, name: str, path: Path, prompt: str, result: Prepared) -> list[str]:
     """Returns why any of its clips could not be made."""
-    recipe, problems = cache.header.recipe, []
+    recipe = cache.header.recipe
+    problems = []
     if all(cache.clip_file(name, number).exists() for number in range(recipe.clips_per_scene)):
         result.found += recipe.clips_per_scene
         return []
@@ -178,6 +187,7 @@ def encode_capture(capture: Capture, recipe: ClipRecipe, codec: Codec) -> tuple[
     window = Take(shot, None, Stopwatch()).window(range(recipe.frames), recipe.size, codec.layout)
     conditioning = build_conditioning(window, codec)
     truth = torch.cat([window.opening, shot.truth(range(recipe.observe, recipe.frames)).to(window.opening)])
-    guide, every = conditioning.guide, codec.layout.frame_stride
+    guide = conditioning.guide
+    every = codec.layout.frame_stride
     pictures = truth[::every], guide[::every, :3], guide[::every, 4], window.opening[-1]
     return EncodedClip.of(conditioning, truth, codec), Stills(*map(to_bytes, pictures))

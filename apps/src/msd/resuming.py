@@ -30,7 +30,8 @@ class Tally(BaseModel):
 
 def fingerprint(take: Take, options: ShotOptions) -> str:
     """Equal for runs that would film the same frames: it covers the options, the world, the path and the weights."""
-    digest, shot = hashlib.sha256(f"{__version__} {options.model_dump_json()}".encode()), take.shot
+    digest = hashlib.sha256(f"{__version__} {options.model_dump_json()}".encode())
+    shot = take.shot
     tensors = [shot.capture_cameras.world_from_camera, shot.capture_cameras.intrinsics]
     tensors += pack_views([shot.world.seen, *shot.world.patches], "world").values()
     if take.model is not None:
@@ -52,8 +53,10 @@ def load_progress(folder: Path, take: Take) -> Tally:
         return Tally()
     with blaming(f"{folder} is damaged; remove it to start again", SafetensorError, KeyError):
         tensors, metadata = load_tensors(folder / PROGRESS)
-        tally, device = Tally.model_validate_json(metadata["tally"]), take.context.device
+        tally = Tally.model_validate_json(metadata["tally"])
+        device = take.context.device
         take.world = take.world.with_patches(unpack_views(tensors, "imagined", device))
         take.keep_points(take.kept_points.index_fill(0, tensors["masked"].to(device), False))
-        take.context, take.filmed = tensors["context"].to(device), tally.filmed
+        take.context = tensors["context"].to(device)
+        take.filmed = tally.filmed
     return tally

@@ -14,7 +14,11 @@ from msd_geometry.files import read_versioned, write_json
 from msd_model.checkpoint import MANIFEST
 from msd_train.run_state import latest_state, read_position
 
-RUN, STATE, LOGS, VALIDATION, LOCK = "run.json", "state", "logs", "validation", ".lock"
+RUN = "run.json"
+STATE = "state"
+LOGS = "logs"
+VALIDATION = "validation"
+LOCK = ".lock"
 UNSAVED = ".unsaved"
 """There until the first state is whole. A checkpoint with neither has lost its state, and is not trained over."""
 FORMAT_VERSION = 1

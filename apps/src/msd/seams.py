@@ -24,7 +24,8 @@ RAGGED_PAST = 1 - math.cos(math.radians(15))
 
 def blend_rims(frames: Frames, warp: Warp) -> Frames:
     """A small hole may show a surface that was imagined far behind it, which would look like a stain."""
-    observed, size = (warp.coverage - warp.imagined)[:, None], frames.shape[2:]
+    observed = (warp.coverage - warp.imagined)[:, None]
+    size = frames.shape[2:]
     if observed.all():
         return frames
     planes = F.avg_pool2d(torch.cat([frames * observed, observed, frames * (1 - observed)], 1), 4, ceil_mode=True)
@@ -43,7 +44,8 @@ def blend_rims(frames: Frames, warp: Warp) -> Frames:
 
 def soften_silhouettes(frames: Frames, warp: Warp) -> Frames:
     """Depth is coarser than colour, so where the observed depth jumps or ends, the warp has a ragged edge."""
-    size, sigma = frames.shape[2:], SILHOUETTE_BLUR * min(frames.shape[2:])
+    size = frames.shape[2:]
+    sigma = SILHOUETTE_BLUR * min(frames.shape[2:])
     observed = (warp.coverage - warp.imagined)[:, None, ::2, ::2]
     depth = warp.inverse_depth[:, None, ::2, ::2] * observed
     around, share = blur_images(torch.cat([depth, observed], 1), 1).split(1, 1)

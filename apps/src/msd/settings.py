@@ -12,7 +12,9 @@ CalendarName = Literal["uniform", "hold", "sync", "continuous"]
 ExperimentName = Literal["uniform", "psdedit", "expE", "expE_sync", "expF", "expF_sync", "expJ", "mixed", "expI"]
 Geometry = Literal["auto", "vggt", "stereo", "capture"]
 
-DEFAULT_FRAMES, DEFAULT_OBSERVED, DEFAULT_SIZE = 81, 18, (480, 832)
+DEFAULT_FRAMES = 81
+DEFAULT_OBSERVED = 18
+DEFAULT_SIZE = (480, 832)
 MOST_FRAMES = 1_000_000
 MOST_VIEWS = 160
 MOST_OUTPUT_PIXELS = 1080 * 1920

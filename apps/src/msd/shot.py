@@ -60,11 +60,15 @@ class Shot:
 def plan_shot(
     source: str | Path | Capture, path: str | Path, options: ShotOptions, device: torch.device, stopwatch: Stopwatch
 ) -> Shot:
-    route, seen = None if path == FOLLOW_CAPTURE else open_route(path), None
+    route = None if path == FOLLOW_CAPTURE else open_route(path)
+    seen = None
     if not isinstance(source, Capture) and Path(source).suffix.lower() == SUFFIX:
         with stopwatch("loading"):
-            name, geometry, stored = str(source), "a saved world", _open_world(Path(source), route, options, device)
-        size, known = output_size(stored.opening_cameras.size, options.size), None
+            name = str(source)
+            geometry = "a saved world"
+            stored = _open_world(Path(source), route, options, device)
+        size = output_size(stored.opening_cameras.size, options.size)
+        known = None
     else:
         with stopwatch("loading"):
             capture = source if isinstance(source, Capture) else open_capture(source)
@@ -72,10 +76,14 @@ def plan_shot(
             say(note)
         size = output_size(capture.size, options.size)
         seen = observe(capture, size, options, route is None, device, stopwatch)
-        name, geometry, stored, known = capture.name, seen.geometry, seen.stored, seen.located.capture
+        name = capture.name
+        geometry = seen.geometry
+        stored = seen.stored
+        known = seen.located.capture
 
     shown = slice(-(options.observe or 0), None)
-    cameras, truth = stored.opening_cameras[shown].fitted(size), None
+    cameras = stored.opening_cameras[shown].fitted(size)
+    truth = None
     opening = fit_images(stored.world.seen.images[stored.opening[shown]].float(), size)
     depth_source = source_for_bare_frames(seen.source if seen else None, options.geometry, device)
     with stopwatch("path"):

@@ -28,7 +28,8 @@ WAN_SAVES_EVERY = 100
 
 def train(experiment: ExperimentName, options: TrainOptions | None = None) -> Path:
     """Returns the checkpoint's folder. If this run was interrupted there, it goes on from its last save."""
-    options, ranks = options or TrainOptions(), Ranks.from_environment()
+    options = options or TrainOptions()
+    ranks = Ranks.from_environment()
     device = local_device(choose_device(options.device))
     with ranks.connected(device), hushed(not ranks.first), ExitStack() as stack:
         plan = plan_training(experiment, options)
@@ -45,7 +46,8 @@ def train(experiment: ExperimentName, options: TrainOptions | None = None) -> Pa
 
 
 def _introduce(plan: Plan, trainer: Trainer, folder: Path, start: Position, device: torch.device) -> None:
-    cache, weights = plan.cache, list(plan.model.dit.parameters())
+    cache = plan.cache
+    weights = list(plan.model.dit.parameters())
     data = "procedural scenes" if cache is None else f"{len(cache.clips['train'])} clips of {cache.folder}"
     say(f"Training {plan.name}: the {plan.backbone} backbone on {data}, from {plan.start}.")
     learning = sum(weight.numel() for weight in trainer.optimiser.trained.values())
@@ -108,7 +110,8 @@ class _Keeper:
         return settings | machine | at.record() | {"continues": earlier}
 
     def _validate(self, model: Model, at: Position) -> None:
-        cache, options = self.plan.cache, self.options
+        cache = self.plan.cache
+        options = self.options
         assert cache is not None and self.log is not None
         model = deploy(replace(model, codec=copy.deepcopy(model.codec)), self.device)
         result = validate(model, self.plan.experiment, cache, options.validation_clips, options.validation_steps)

@@ -53,7 +53,9 @@ class Plan:
     """They are named by their content."""
 
     def supply(self, device: torch.device) -> Supply:
-        model, seed, recipe = self.model, self.budget.seed, self.recipe
+        model = self.model
+        seed = self.budget.seed
+        recipe = self.recipe
         if self.cache is None:
             return ProceduralSupply(model.codec.to(device), self.experiment.clips, seed, recipe.batch, recipe.excerpts)
         return CachedSupply(self.cache, seed, recipe.batch or 1, device, model.defaults.prompt is not None)
@@ -72,13 +74,15 @@ class Plan:
 
 def plan_training(name: ExperimentName, options: TrainOptions) -> Plan:
     """The model is on the CPU."""
-    experiment, cache = _chosen(Experiment, EXPERIMENTS[name].model_dump(), options), _open_cache(options)
+    experiment = _chosen(Experiment, EXPERIMENTS[name].model_dump(), options)
+    cache = _open_cache(options)
     start = _starting_model(options, experiment, cache)
     if start is not None and experiment.doubts:
         experiment = _chosen(Experiment, _inherited(start, experiment).model_dump(), options)
     backbone, pretrained = _backbone(options, start, cache)
     source = cache.folder / CODEC if cache else find_checkpoint(options.init or options.codec or "small", "--codec")
-    manifest, codec = read_manifest(source), start.codec if start else load_codec(source)
+    manifest = read_manifest(source)
+    codec = start.codec if start else load_codec(source)
     if cache is None and not isinstance(codec, KeyframeCodec):
         raise InputError(f"{source} uses Wan's autoencoder, so it trains on a cache: pass one as --data")
     model = replace(new_model(experiment, codec, options.seed, pretrained), training=(start or manifest).training)
@@ -168,7 +172,8 @@ def _route(dit: DiT, share: float | None) -> None:
 
 
 def _fitted_to(model: Model, cache: ClipCache, base: str | None) -> Model:
-    recipe, text_channels = cache.header.recipe, model.dit.config.text_channels
+    recipe = cache.header.recipe
+    text_channels = model.dit.config.text_channels
     facts: dict[str, object] = {"pixels": math.prod(recipe.size), "frames": recipe.frames, "observed": recipe.observe}
     prompts = {prompt: cache.words(prompt) for prompt in (recipe.prompt, "") if text_channels}
     if prompts:

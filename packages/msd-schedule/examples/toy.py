@@ -18,7 +18,8 @@ STEPS, SHIFT = 24, 1.0
 
 
 def waves(count: int) -> Tensor:
-    frequency, phase = 1 + torch.rand(count, 1), torch.rand(count, 1)
+    frequency = 1 + torch.rand(count, 1)
+    phase = torch.rand(count, 1)
     return 1.4 * torch.sin(2 * torch.pi * (frequency * PLACES + phase))
 
 
@@ -61,7 +62,8 @@ def train(steps: int) -> Denoiser:
     known = ((torch.rand(BATCH, 1) - PLACES) * 6 + 0.5).clamp(0, 1)
     tables = list(calendars(known).values())
     for step in range(steps):
-        truth, calendar = waves(BATCH), tables[step % len(tables)]
+        truth = waves(BATCH)
+        calendar = tables[step % len(tables)]
         sigma = schedule.draw_sigma(calendar)
         anchor = truth * ((known > 0) | (calendar.start == 0))
         drawn = schedule.anchored_state(
@@ -85,12 +87,16 @@ def lines(curves: Tensor, style: str) -> str:
 def main(out: Path, steps: int = 5000) -> dict[str, float]:
     """Returns each calendar's error on the known part."""
     torch.manual_seed(0)
-    model, truth, samples = train(steps), waves(1), 8
+    model = train(steps)
+    truth = waves(1)
+    samples = 8
     known = ((0.4 - PLACES) * 6 + 0.5).clamp(0, 1).expand(samples, -1)
-    panels, errors = [], {}
+    panels = []
+    errors = {}
     for index, (name, calendar) in enumerate(calendars(known).items()):
         with torch.no_grad():
-            anchor, noise = truth * (known > 0), torch.randn(samples, TOKENS)
+            anchor = truth * (known > 0)
+            noise = torch.randn(samples, TOKENS)
             result = schedule.denoise(model, calendar, anchor, noise, prediction="sample", channel_axis=None)
         errors[name] = float((result - truth)[known == 1].square().mean().sqrt())
         print(f"{name:<11} error on the known part: {errors[name]:.2f}")

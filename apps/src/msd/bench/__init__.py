@@ -28,7 +28,8 @@ def run_benchmarks(options: BenchOptions) -> str:
     say(f"Device: {describe_device(device)}. Scene: {capture.name}.")
     tables: dict[str, dict[str, Figures]] = {}
     if {"forward", "training", "clip"} & set(options.parts):
-        workload, columns = make_workload(capture, options, device), {}
+        workload = make_workload(capture, options, device)
+        columns = {}
         for name in CONTESTANTS:
             say(f"Timing {name}.")
             # A process each, so that none inherits another's compiled code or memory.

@@ -77,7 +77,8 @@ class Ours:
     def __init__(
         self, networks: tuple[Any, Any], device: torch.device, share: float, training: bool, fast: bool
     ) -> None:
-        dit, self._codec = from_wan(networks[0]), WanCodec(networks[1])
+        dit = from_wan(networks[0])
+        self._codec = WanCodec(networks[1])
         routing = Routing(share=share) if fast else None
         if training:
             dit.config = dit.config.model_copy(update={"routing": routing})
@@ -86,7 +87,9 @@ class Ours:
         else:
             approximations = Approximations(routing=routing, float8=fast and has_float8(device), bfloat16_encoder=fast)
             deploy(Model(self._codec, dit, SamplingDefaults()), device, approximations)
-        self.transformer, self._device, self._retire = dit, device, fast and not training
+        self.transformer = dit
+        self._device = device
+        self._retire = fast and not training
 
     def velocity(self, controls: Controls, text: Tensor) -> Velocity:
         with mixed_precision(self._device):

@@ -43,7 +43,8 @@ def time_splat(capture: Capture, options: BenchOptions, device: torch.device) ->
     columns: dict[str, Figures] = {name: {} for name in projectors}
     for path in PATHS:
         shot = shot_along(capture, path, DEFAULT_SIZE, device)
-        memory, cameras = shot.world.observed, shot.cameras[len(shot.opening) :: EVERY]
+        memory = shot.world.observed
+        cameras = shot.cameras[len(shot.opening) :: EVERY]
         for name, projector in projectors.items():
             timing = time_warm(partial(projector(memory), cameras), options.repeats)
             columns[name] |= {

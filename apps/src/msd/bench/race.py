@@ -63,7 +63,8 @@ def _forwards(contestant: Contestant, clip: Clip, text: Tensor, options: BenchOp
 
 def _clips(contestant: Contestant, workload: Workload, text: Tensor, options: BenchOptions) -> Figures:
     def film(clip: Clip, steps: int) -> tuple[float, float, float]:
-        video, calendar = clip.warp.to(text.device) / 255, _calendar(clip, "sync", steps, text.device)
+        video = clip.warp.to(text.device) / 255
+        calendar = _calendar(clip, "sync", steps, text.device)
         started = now()
         anchor = contestant.encode(video)
         encoded = now()
@@ -87,7 +88,8 @@ def _clips(contestant: Contestant, workload: Workload, text: Tensor, options: Be
 def _training(contestant: Contestant, clip: Clip, text: Tensor, options: BenchOptions) -> Figures:
     """One clip, with every block checkpointed, and AdamW."""
     state, target = (seeded_noise(clip.controls.anchor, seed).to(text) for seed in (1, 2))
-    controls, sigma = on_device(clip.controls, state), _calendar(clip, "sync", 24, text.device).sigma[1]
+    controls = on_device(clip.controls, state)
+    sigma = _calendar(clip, "sync", 24, text.device).sigma[1]
     optimiser = torch.optim.AdamW(contestant.transformer.parameters(), 1e-5, fused=True)
 
     def step() -> None:

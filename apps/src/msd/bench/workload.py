@@ -80,7 +80,8 @@ def shot_along(capture: Capture, path: str, size: tuple[int, int], device: torch
 
 
 def make_workload(capture: Capture, options: BenchOptions, device: torch.device) -> Workload:
-    scale, clips = options.scale or (1 if device.type == "cuda" or options.base else 6), {}
+    scale = options.scale or (1 if device.type == "cuda" or options.base else 6)
+    clips = {}
     if options.base and (scale > 1 or options.layers):
         raise InputError("--base fixes the model's shape: drop --scale and --layers")
     base = hub.fetch_parts(options.base, ("transformer", "vae")) if options.base else None
@@ -88,7 +89,8 @@ def make_workload(capture: Capture, options: BenchOptions, device: torch.device)
         shot = shot_along(capture, path, SIZES[scale], torch.device("cpu"))
         window = Take(shot, None, Stopwatch()).window(range(len(shot.cameras)), SIZES[scale], WanCodec.layout)
         warp = warp_window(window, WanCodec.layout)
-        evidence, seen_share = weigh_evidence(warp, WanCodec.layout), float(warp.coverage[len(shot.opening) :].mean())
+        evidence = weigh_evidence(warp, WanCodec.layout)
+        seen_share = float(warp.coverage[len(shot.opening) :].mean())
         controls = make_controls(
             torch.zeros(1, *evidence.trust.shape, TOKEN_CHANNELS), warp, warp.coverage, window, WanCodec.layout
         )

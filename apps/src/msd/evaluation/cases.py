@@ -39,7 +39,8 @@ class Case:
 def video_case(capture: Capture, size: Size | None, perception: Perception | None, device: torch.device) -> Case:
     """The final 8-bit video of `sample --path capture`. An exact capture's depth tells what was really seen."""
     shot, truth = _followed(capture, ShotOptions(size=size), device)
-    observed, cameras = len(shot.opening), shot.cameras[len(shot.opening) :]
+    observed = len(shot.opening)
+    cameras = shot.cameras[len(shot.opening) :]
     if capture.exact:
         seen = _truly_seen(capture, observed, len(shot.cameras), cameras.size).to(device)
     else:
@@ -47,7 +48,8 @@ def video_case(capture: Capture, size: Size | None, perception: Perception | Non
     warp = splat(shot.world.observed, cameras)
 
     def film(model: ChosenModel) -> tuple[Frames, Figures]:
-        take, parts = Take(shot, model, Stopwatch(), world_wanted=False), []
+        take = Take(shot, model, Stopwatch(), world_wanted=False)
+        parts = []
         while not take.finished:
             parts += [to_bytes(footage.output) for footage in take.next_window()]
         return torch.cat(parts) / 255, {}
@@ -76,7 +78,8 @@ def captured_keyframes(
         frames=settings.frames, observe=settings.observed if len(capture) > settings.observed else None
     )
     shot, truth = _followed(capture, options, device)
-    size, length = like.working_size(shot.cameras.size), len(shot.cameras) - (len(shot.cameras) - 1) % STRIDE
+    size = like.working_size(shot.cameras.size)
+    length = len(shot.cameras) - (len(shot.cameras) - 1) % STRIDE
     frames = [frame for frame in range(0, length, STRIDE) if frame >= len(shot.opening)]
     if not frames:
         raise InputError(f"{capture.name}: no keyframe follows its observed frames")
@@ -96,8 +99,10 @@ def _keyframes(
     window: Window, truth: Frames, seen: Tensor, depth: Tensor | None, like: ChosenModel, perception: Perception | None
 ) -> Case:
     """The truth is of the last frame of each new latent."""
-    layout, new = like.weights.codec.layout, slice(-len(truth), None)
-    every, warp = layout.frames_per_latent, warp_window(window, layout)
+    layout = like.weights.codec.layout
+    new = slice(-len(truth), None)
+    every = layout.frames_per_latent
+    warp = warp_window(window, layout)
     known = warp[::every][new]
 
     @lru_cache(1)
@@ -107,7 +112,8 @@ def _keyframes(
     def film(model: ChosenModel) -> tuple[Frames, Figures]:
         if (model.weights.codec.layout, model.settings.pixels) != (layout, like.settings.pixels):
             raise InputError(f"{model.name} and {like.name} work at different sizes: compare their videos instead")
-        conditioning, sampler = conditioned(model.weights.codec), model.sampler
+        conditioning = conditioned(model.weights.codec)
+        sampler = model.sampler
         if (correction := model.correct(window, conditioning, sampler)) is not None:
             conditioning, sampler = correction.conditioning, correction.settings
         sampled = sample_keyframes(model.weights, conditioning, sampler)

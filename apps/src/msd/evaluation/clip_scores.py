@@ -61,9 +61,11 @@ class Examiner:
         return unsteadiness(self.truth)
 
     def _camera_errors(self, frames: Frames) -> Figures:
-        zoom, picked = max(1, FEATURE_SIDE // min(self.cameras.size)), slice(None, None, self.every)
+        zoom = max(1, FEATURE_SIDE // min(self.cameras.size))
+        picked = slice(None, None, self.every)
         size = zoom * self.cameras.size[0], zoom * self.cameras.size[1]
-        images, cameras = resize_images(frames[picked], size).cpu(), self.cameras[picked].resized(size)
+        images = resize_images(frames[picked], size).cpu()
+        cameras = self.cameras[picked].resized(size)
         seen = F.interpolate(self.seen[None, picked].float(), size)[0].cpu() > 0
         stills = [Still(images[[index]], cameras[[index]], seen[index]) for index in range(len(images))]
         figures: Figures = {}
@@ -77,7 +79,8 @@ def unsteadiness(frames: Frames) -> float:
     """The mean change from one frame to the next that optical flow does not explain."""
     size = limited_size((frames.shape[2], frames.shape[3]), FLOW_PIXELS)
     small = resize_images(frames, size).cpu()
-    finder, changes = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST), []
+    finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    changes = []
     pixels = pixel_centres(size)
     for index, (first, second) in enumerate(pairwise(gray_bytes(small))):
         flow = finder.calc(first, second, np.zeros((*size, 2), np.float32))

@@ -45,7 +45,8 @@ class Evaluation:
         prepare = self._tour if benchmark in ("moving_back", "multi_visit") else self._case
         truth, plain, film = prepare(benchmark, scene)
         for seed in range(self.options.seed, self.options.seed + self.options.seeds):
-            figures, rows = {}, dict[str, list[Picture]]()
+            figures = {}
+            rows = dict[str, list[Picture]]()
             shown = self.options.out and seed == self.options.seed and (scene.index or 0) < EXHIBITED_SCENES
             for name in (*self.models, *plain):
                 model = self.models.get(name)

@@ -34,7 +34,8 @@ def panels_of(name: str, frames: Frames, labels: Sequence[object] | None = None)
 
 def exhibit(scene: str, rows: Mapping[str, list[Picture]], fps: int | None) -> Exhibit:
     """A row for each method, and with `fps` a video of all side by side."""
-    picture, video = io.BytesIO(), None
+    picture = io.BytesIO()
+    video = None
     strip = grid([[row[index] for index in spread(len(row))] for row in rows.values()])
     Image.fromarray(strip).save(picture, "JPEG", quality=88)
     if fps is not None:

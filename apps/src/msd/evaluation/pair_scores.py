@@ -43,7 +43,8 @@ def masked_psnr(first: Tensor, second: Tensor, mask: Tensor) -> float | None:
 def turned_psnr(first: Still, second: Still) -> dict[str, float | None]:
     """Two frames from one place, compared through the rotation's homography on the first one's pixels."""
     projected = second.camera.project(first.camera.unproject(torch.ones(1, *first.camera.size)))
-    aligned, shared = sample_images(second.image, projected[:, :2], "bicubic"), second.camera.in_view(projected)[0]
+    aligned = sample_images(second.image, projected[:, :2], "bicubic")
+    shared = second.camera.in_view(projected)[0]
     return {name: masked_psnr(first.image, aligned, mask & shared) for name, mask in first.regions().items()}
 
 
@@ -54,7 +55,8 @@ def match_errors(pairs: list[tuple[Still, Still]]) -> dict[str, MatchError]:
         matches = match_views(gray_bytes(torch.cat([first.image, second.image])))
         if matches.pairs:
             every = matches.correspondences(None)
-            forwards, (column, row) = every.first == 0, every.first_pixel.astype(int).T
+            forwards = every.first == 0
+            column, row = every.first_pixel.astype(int).T
             error = fit_matches(first.camera + second.camera, every).error
             for name, mask in first.regions().items():
                 errors[name] += error[forwards & mask.numpy()[row, column]].tolist()

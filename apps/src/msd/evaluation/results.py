@@ -43,7 +43,8 @@ class Results(Settings):
         return summary.means
 
     def text(self, benchmark: str, variants: Sequence[str]) -> str:
-        parts, labels = [], {variant: f"variant {number}" for number, variant in enumerate(variants, 1)}
+        parts = []
+        labels = {variant: f"variant {number}" for number, variant in enumerate(variants, 1)}
         for group, summary in self.groups.items():
             means = {
                 labels.get(method, method): {name: each.mean if each else None for name, each in scores.items()}

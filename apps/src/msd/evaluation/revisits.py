@@ -55,7 +55,9 @@ def plan_tour(capture: Capture, benchmark: str, away: int, device: torch.device,
         shot = plan_shot(capture, FOLLOW_CAPTURE, options, device, Stopwatch())
     if shot.truth is None:
         raise InputError(f"{capture.name}: it has no frames to score against")
-    stage, count, true_camera = shot.stage(), len(shot.opening), shot.capture_cameras[-1:]
+    stage = shot.stage()
+    count = len(shot.opening)
+    true_camera = shot.capture_cameras[-1:]
 
     def aimed(offsets: Offsets, side: int, further: float) -> Cameras:
         mirrored = replace(offsets, right=side * offsets.right, yaw=side * (offsets.yaw + further))
@@ -89,7 +91,9 @@ def plan_tour(capture: Capture, benchmark: str, away: int, device: torch.device,
 
 def film_tour(tour: Tour, model: ChosenModel | None, between: bool = True) -> dict[int, Still]:
     """The stops and, if asked, some frames `between` them, at 8 bits. With no model, the warp."""
-    take, cameras, stills = Take(tour.shot, model, Stopwatch(), world_wanted=False), tour.shot.cameras, {}
+    take = Take(tour.shot, model, Stopwatch(), world_wanted=False)
+    cameras = tour.shot.cameras
+    stills = {}
     wanted = {frame for frames in tour.stops.values() for frame in frames}
     if between:
         wanted |= {frame + step for frame in range(take.filmed, len(cameras) - 4, SAMPLED_EVERY) for step in (0, 4)}

@@ -31,7 +31,8 @@ UNMATCHED: dict[str, tuple[str, dict[str, object]]] = {
     "expE under sync": ("expE", {"calendar": "sync"}),
     "uniform under sync": ("uniform", {"calendar": "sync"}),
 }
-TOUR_AWAY, TOUR_SIZE = 128, (96, 160)
+TOUR_AWAY = 128
+TOUR_SIZE = (96, 160)
 PICTURED = ("psdedit", "uniform", "expE", "expE_sync", "expF_sync")
 PICTURED_SCENES, TOURED_SCENES = 4, 6
 
@@ -45,7 +46,8 @@ class LadderResults(Settings):
 def climb(options: LadderOptions) -> str:
     """The tables, in Markdown. Checkpoints and trials that `options.out` holds already are kept."""
     device = choose_device(options.device)
-    size, out = options.size or ("full" if device.type == "cuda" else "reduced"), options.out
+    size = options.size or ("full" if device.type == "cuda" else "reduced")
+    out = options.out
     scenes = open_scenes(options.scenes, options.captures)
     results = _begin(options, size)
     say(f"The ladder at {size} size. Device: {describe_device(device)}. Saving to {out}.")

@@ -26,8 +26,10 @@ def fault_figures(
     index: int, heads: dict[str, ChosenModel], corrector: str, device: torch.device
 ) -> dict[str, Figures]:
     """For each head its AUROC, and for the `corrector` the seen PSNR with and without correction."""
-    model, figures = heads[corrector], {name: Figures() for name in (*heads, "uncorrected")}
-    codec, settings = model.weights.codec, clip_settings(model)
+    model = heads[corrector]
+    figures = {name: Figures() for name in (*heads, "uncorrected")}
+    codec = model.weights.codec
+    settings = clip_settings(model)
     clean = held_out_clip(index, settings, codec.layout, device)
     reference = build_conditioning(clean.window, codec)
     for fault in (None, *get_args(Fault)):
@@ -57,7 +59,8 @@ def fault_figures(
 
 def _changes(damaged: Conditioning, clean: Conditioning, clip: Clip, model: ChosenModel) -> tuple[Tensor, Tensor]:
     """How much the fault changed each token's warp, and the new tokens that both memories cover and trust."""
-    layout, both = model.weights.codec.layout, damaged.guide[:, 4] * clean.guide[:, 4]
+    layout = model.weights.codec.layout
+    both = damaged.guide[:, 4] * clean.guide[:, 4]
     squared = layout.pool_to_tokens((damaged.guide[:, :3] - clean.guide[:, :3]).square().mean(1) * both)
     covered = layout.pool_to_tokens(both)
     trusted = (covered > 0.5) & (damaged.evidence.trust >= CalendarSettings.trust_threshold)
@@ -67,5 +70,6 @@ def _changes(damaged: Conditioning, clean: Conditioning, clip: Clip, model: Chos
 
 def auroc(positives: Tensor, negatives: Tensor) -> float:
     """The chance that a positive outranks a negative; ties count a half."""
-    ranks, count = rankdata(torch.cat([positives, negatives]).cpu().numpy()), len(positives)
+    ranks = rankdata(torch.cat([positives, negatives]).cpu().numpy())
+    count = len(positives)
     return float((ranks[:count].sum() - count * (count + 1) / 2) / (count * len(negatives)))

@@ -67,7 +67,8 @@ def train_rungs(folder: Path, scale: Scale, device: torch.device) -> dict[str, M
             if earlier is not None and experiment.doubts:
                 experiment = experiment.on_frozen(earlier.defaults)
             weights = scale.dit if earlier is None else earlier.dit
-            model, records = new_model(experiment, codec, budget.seed, weights), list[dict[str, JsonValue]]()
+            model = new_model(experiment, codec, budget.seed, weights)
+            records = list[dict[str, JsonValue]]()
             train_model(model, experiment, budget, records.append, supply)
             defaults = model.defaults.model_copy(update={"frames": scale.clips.frames})
             save_checkpoint(folder / name, codec, model.dit, defaults, {"dit": records[-1] | {"experiment": name}})

@@ -36,8 +36,10 @@ class Cancelled(Exception):
 class Panel:
     def __init__(self, server: viser.ViserServer, studio: Studio) -> None:
         gui: Any = server.gui  # viser's types mark each control's value as read-only
-        self._studio, self._scene = studio, Scene(server, studio)
-        self._lock, self.cancelled = threading.Lock(), threading.Event()
+        self._studio = studio
+        self._scene = Scene(server, studio)
+        self._lock = threading.Lock()
+        self.cancelled = threading.Event()
         self._selected: int | None = None
         self._shown: object = None
 
@@ -53,7 +55,8 @@ class Panel:
             self._preset = gui.add_dropdown("Preset", (*PRESETS, OWN_PATH))
             self._amount = gui.add_number("Amount", studio.options.amount, step=0.1)
             self._frames = gui.add_number("Frames", studio.options.frames, step=1)
-            save, load = gui.add_button("Save path"), gui.add_upload_button("Load path")
+            save = gui.add_button("Save path")
+            load = gui.add_upload_button("Load path")
         with gui.add_folder("Keyframes"):
             add, add_view = gui.add_button("Add at this frame"), gui.add_button("Add my view at this frame")
             self._key = gui.add_dropdown("Selected", (NO_KEY,))
@@ -108,7 +111,8 @@ class Panel:
         )
 
     def _redraw(self) -> None:
-        studio, shot = self._studio, self._studio.shot
+        studio = self._studio
+        shot = self._studio.shot
         keys = {key.frame: key for key in studio.keys}
         key = keys.get(self._selected)
         self._selected = key.frame if key else None
@@ -116,10 +120,13 @@ class Panel:
         self._amount.value, self._frames.value = studio.options.amount, studio.options.frames
         self._amount.visible = isinstance(studio.route, str)
         if self._scrubber.max != studio.new_frames:
-            self._scrubber.max, self._scrubber.value = studio.new_frames, min(self._scrubber.value, studio.new_frames)
-        self._key.options, self._key.value = (NO_KEY, *map(str, keys)), str(self._selected or NO_KEY)
+            self._scrubber.max = studio.new_frames
+            self._scrubber.value = min(self._scrubber.value, studio.new_frames)
+        self._key.options = (NO_KEY, *map(str, keys))
+        self._key.value = str(self._selected or NO_KEY)
         for name, number in self._numbers.items():
-            number.visible, number.value = key is not None, round(getattr(key or Key(frame=1), name), 3)
+            number.visible = key is not None
+            number.value = round(getattr(key or Key(frame=1), name), 3)
         self._delete.visible = key is not None
         camera = shot.cameras[len(shot.opening) - 1 + (self._selected or 0) :]
         self._gizmo.visible = key is not None and len(camera) > 0
@@ -128,7 +135,8 @@ class Panel:
         self._scene.draw_path(self._selected, self._acting(self._select))
         # A drag queues many events, and all but the first find the latest frame drawn.
         if self._shown != (wanted := (shot.cameras, shot.world.imagined, self._scrubber.value)):
-            warps, self._shown = studio.preview(wanted[2]), wanted
+            warps = studio.preview(wanted[2])
+            self._shown = wanted
             rows = panel(to_picture(warps.shown.colour[0]), "warp"), panel(heat_map(warps.knownness[0]), "knownness")
             self._picture.image = np.vstack(rows) if rows[0].shape[0] < rows[0].shape[1] else np.hstack(rows)
             self._scene.draw_playhead(shot.cameras[studio.span(wanted[2])])
@@ -139,7 +147,8 @@ class Panel:
             self._studio.follow(self._preset.value)
 
     def _select(self, frame: int | None) -> None:
-        self._selected, self._scrubber.value = frame, min(frame or self._scrubber.value, self._studio.new_frames)
+        self._selected = frame
+        self._scrubber.value = min(frame or self._scrubber.value, self._studio.new_frames)
 
     def _add(self, view: viser.CameraHandle | None) -> None:
         frame = self._scrubber.value
@@ -185,6 +194,8 @@ class Panel:
         self._scene.draw_points(self._colouring.value)
 
     def _set_busy(self, busy: bool) -> None:
-        self._progress.value, self._progress.visible, self._cancel.visible = 0, busy, busy
+        self._progress.value = 0
+        self._progress.visible = busy
+        self._cancel.visible = busy
         for control in self._inputs:
             control.disabled = busy

@@ -25,13 +25,15 @@ OBSERVED, IMAGINED, PATH = (70, 130, 220), (240, 150, 40), (220, 50, 60)
 
 class Scene:
     def __init__(self, server: viser.ViserServer, studio: Studio) -> None:
-        self._scene, self._studio = server.scene, studio
+        self._scene = server.scene
+        self._studio = studio
         self._keys: list[viser.CameraFrustumHandle] = []
         origin = studio.shot.stored.opening_cameras.camera_from_world[0]
         up = (origin[:3, :3] @ studio.stage.up).numpy()
         self._scene.set_up_direction(tuple(up))
         last = studio.shot.cameras[len(studio.shot.opening) - 1 :]
-        centre, ahead = self.placed(last)[1], last.world_from_camera[0, :3, 2].numpy()
+        centre = self.placed(last)[1]
+        ahead = last.world_from_camera[0, :3, 2].numpy()
         server.initial_camera.position = tuple(centre - 1.1 * ahead + 0.45 * up)
         server.initial_camera.look_at = tuple(centre + 0.6 * ahead)
         seen = studio.shot.world.seen.cameras
@@ -44,7 +46,8 @@ class Scene:
         return Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True), pose[:3, 3] / self._studio.shot.world.unit
 
     def pose_in_capture(self, wxyz: NDArray[np.float64], position: NDArray[np.float64]) -> Tensor:
-        shot, rotation = self._studio.shot, Rotation.from_quat(wxyz, scalar_first=True).as_matrix()
+        shot = self._studio.shot
+        rotation = Rotation.from_quat(wxyz, scalar_first=True).as_matrix()
         pose = make_poses(rotation[None], np.asarray(position, float)[None] * shot.world.unit)[0]
         return shot.stored.opening_cameras.world_from_camera[0] @ pose
 
@@ -74,7 +77,8 @@ class Scene:
     def _frustum(
         self, name: str, camera: Cameras, scale: float, colour: tuple[int, int, int]
     ) -> viser.CameraFrustumHandle:
-        (height, width), (wxyz, position) = camera.size, self.placed(camera)
+        height, width = camera.size
+        wxyz, position = self.placed(camera)
         fov = 2 * np.arctan(height / 2 / float(camera.intrinsics[0, 1]))
         return self._scene.add_camera_frustum(
             name, fov, width / height, scale=scale, thickness=scale / 20, color=colour, wxyz=wxyz, position=position
@@ -95,7 +99,8 @@ def _thinned(
         memory.source.device
     )
     picked = picked[memory.depth_error[picked] < REFUTED]
-    points, colour = memory.position[picked] / memory.scene_depth, memory.colour[picked]
+    points = memory.position[picked] / memory.scene_depth
+    colour = memory.colour[picked]
     # The sky is drawn nearer, or it could not be seen.
     points = points * (FURTHEST / points.norm(dim=1, keepdim=True)).clamp(max=1)
     if colouring == "confidence":

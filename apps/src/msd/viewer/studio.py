@@ -28,7 +28,9 @@ KEYS_FROM_A_PATH = 4
 
 class Studio:
     def __init__(self, source: Path, out: Path, options: SampleOptions) -> None:
-        self.out, self.options, self.device = out, options, choose_device(options.device)
+        self.out = out
+        self.options = options
+        self.device = choose_device(options.device)
         self.route: Route = FIRST_PRESET
         self.shot = plan_shot(source, FIRST_PRESET, options, self.device, Stopwatch())
         self.stage = self.shot.stage()
@@ -46,7 +48,9 @@ class Studio:
     def follow(self, route: Route, **changes: object) -> None:
         """Plan `route`, with these options changed."""
         options = SampleOptions.model_validate(self.options.model_dump() | changes)
-        self.shot, self.route, self.options = self.shot.along(route, options), route, options
+        self.shot = self.shot.along(route, options)
+        self.route = route
+        self.options = options
 
     def set_keys(self, keys: list[Key]) -> None:
         if len({key.frame for key in keys}) < len(keys):

@@ -43,7 +43,8 @@ def trust_regions(knownness: Float[Tensor, "latents rows columns"], regions: int
 def _spread_seeds(features: Tensor, count: int) -> Tensor:
     """Each seed is the token furthest from those before it."""
     columns = features.T.contiguous()
-    seeds, distance = [0], torch.full((len(features),), torch.inf)
+    seeds = [0]
+    distance = torch.full((len(features),), torch.inf)
     for _ in range(count - 1):
         distance = torch.minimum(distance, (columns - columns[:, seeds[-1], None]).square().sum(0))
         seeds.append(int(distance.argmax()))

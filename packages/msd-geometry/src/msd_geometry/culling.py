@@ -26,11 +26,13 @@ class Boxes:
 
     def in_view(self, camera: Cameras, margin: float) -> Bool[Tensor, "runs"]:
         """False only where the whole box is behind the camera, or over `margin` pixels past one edge of its picture."""
-        (fx, fy, cx, cy), (height, width) = camera.intrinsics[0].tolist(), camera.size
+        fx, fy, cx, cy = camera.intrinsics[0].tolist()
+        height, width = camera.size
         inward = [[fx, 0, cx + margin], [-fx, 0, width - cx + margin], [0, fy, cy + margin]]
         inward += [[0, -fy, height - cy + margin], [0, 0, 1]]
         planes = torch.tensor(inward, dtype=torch.float64) @ camera.camera_from_world[0, :3].double()
-        normals, offsets = planes[:, :3].T, planes[:, 3]
+        normals = planes[:, :3].T
+        offsets = planes[:, 3]
         return (self.lows @ normals.clamp(max=0) + self.highs @ normals.clamp(min=0) + offsets >= 0).all(1)
 
 

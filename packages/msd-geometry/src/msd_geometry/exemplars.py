@@ -33,7 +33,8 @@ class Exemplars:
         shape = max(PATCH, round(observed.shape[2] * scale)), max(PATCH, round(observed.shape[3] * scale))
         sources = resize_images(observed[picked].float(), shape)
         sources = torch.cat([sources, sources.flip(3)])
-        self._size, (self._keys, self._means) = size, _described(sources)
+        self._size = size
+        self._keys, self._means = _described(sources)
         self._tiles = sources.unfold(2, PATCH, STRIDE).unfold(3, PATCH, STRIDE).permute(0, 2, 3, 1, 4, 5)
 
     def repaint(
@@ -43,7 +44,8 @@ class Exemplars:
         if min(self._size) < 2 * PATCH:
             return rough
         bell = torch.exp(-0.5 * (torch.linspace(-0.5, 0.5, PATCH, device=rough.device) / WINDOW) ** 2)
-        window, painted = bell[:, None] * bell, rough
+        window = bell[:, None] * bell
+        painted = rough
         for _ in range(ROUNDS):
             queries, wanted = _described(painted.lerp(rough, HOLD))
             distance = torch.cdist(queries, self._keys).square()

@@ -50,8 +50,10 @@ def retreat(
     unit: float,
 ) -> Float[Tensor, "1 height width"]:
     """Move each point back along its ray until it is out of free space and clear of the path; 0 if it never is."""
-    rays, centre = camera.rays(depth.device)[0].flatten(1), camera.centres.to(depth).T
-    flat, result = depth.flatten(), torch.zeros_like(depth.flatten())
+    rays = camera.rays(depth.device)[0].flatten(1)
+    centre = camera.centres.to(depth).T
+    flat = depth.flatten()
+    result = torch.zeros_like(depth.flatten())
     pending = flat.nonzero()[:, 0]
     for factor in RETREATS:
         tried = (factor * flat[pending]).clamp(max=1e3 * unit)

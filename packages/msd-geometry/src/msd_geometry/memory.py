@@ -58,7 +58,9 @@ class Memory:
 
 def build_memory(views: Views) -> Memory:
     """Lift every usable pixel of `views`."""
-    unit, indices, on_cpu = scene_depth(views.depth), range(len(views.cameras)), views.depth.is_cpu
+    unit = scene_depth(views.depth)
+    indices = range(len(views.cameras))
+    on_cpu = views.depth.is_cpu
     completed = in_threads(views.completed, indices, on_cpu)
     counts = [int(confidence.count_nonzero()) for _, confidence in completed]
     columns = [completed[0][0].new_empty(sum(counts), width) for width in (3, 6, 3, 1, 1)]

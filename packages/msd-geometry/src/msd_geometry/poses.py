@@ -22,7 +22,8 @@ FLIP_Y_AND_Z = torch.tensor([1, -1, -1, 1], dtype=torch.float64)
 def make_poses(rotations: ArrayLike | Tensor, translations: ArrayLike | Tensor) -> Poses:
     moves = torch.tensor(np.asarray(translations), dtype=torch.float64)
     poses = torch.eye(4, dtype=torch.float64).repeat(len(moves), 1, 1)
-    poses[:, :3, :3], poses[:, :3, 3] = torch.tensor(np.asarray(rotations)), moves
+    poses[:, :3, :3] = torch.tensor(np.asarray(rotations))
+    poses[:, :3, 3] = moves
     return poses
 
 

@@ -65,7 +65,8 @@ class _Drawn(NamedTuple):
 
 def rasterise(memory: Memory, preference: Preference, camera: Cameras) -> Float[Tensor, "height width 9"]:
     """Per pixel, the weighted sums of colour, confidence, source centre, inverse depth and 1. All are 0 in a hole."""
-    (height, width), device = camera.size, memory.position.device
+    height, width = camera.size
+    device = memory.position.device
     preference = Preference(*(each.to(memory.position) for each in preference))
     origins = memory.cameras.centres.to(memory.position)
     runs = [_project(memory, first, origins, preference, camera) for first in range(0, len(memory), POINTS_AT_ONCE)]
@@ -96,10 +97,13 @@ def rasterise(memory: Memory, preference: Preference, camera: Cameras) -> Float[
 
 def _project(memory: Memory, first: int, origins: Tensor, preference: Preference, camera: Cameras) -> _Drawn:
     projected = camera.project(memory.position[first : first + POINTS_AT_ONCE].T[None])[0].T
-    extent, near = projected.new_tensor(camera.size[::-1]), NEAR_PLANE * memory.scene_depth
+    extent = projected.new_tensor(camera.size[::-1])
+    near = NEAR_PLANE * memory.scene_depth
     in_reach = ((projected[:, :2] > -LARGEST_BOX) & (projected[:, :2] < extent + LARGEST_BOX)).all(1)
     close = (in_reach & (projected[:, 2] > near)).nonzero()[:, 0]
-    point, centre, depth = first + close, projected[close, :2], projected[close, 2]
+    point = first + close
+    centre = projected[close, :2]
+    depth = projected[close, 2]
     confidence, error, source = memory.confidence[point], memory.depth_error[point], memory.source[point]
     doubt = (memory.position[point] - origins[source]) * error[:, None]
     focal, principal = camera.intrinsics[0].to(depth).chunk(2)

@@ -34,7 +34,10 @@ NEGLIGIBLE = 1 / 24
 LANES = raster.SUMS - 1
 _U, _V, _DEPTH, _TESTED, _BOX_X, _BOX_Y, _SHOWN = range(7)
 _FAST_MATH = {"contract", "arcp", "reassoc", "nsz"}
-_0, _1, _HALF, _INFINITY = np.float32(0), np.float32(1), np.float32(0.5), np.float32(np.inf)
+_0 = np.float32(0)
+_1 = np.float32(1)
+_HALF = np.float32(0.5)
+_INFINITY = np.float32(np.inf)
 _PER_FINE, _PER_ROUGH = np.float32(1 / FINE), np.float32(1 / ROUGH)
 
 
@@ -44,14 +47,16 @@ def cpu_rasteriser(memory: Memory) -> Callable[[raster.Preference, Cameras], Flo
 
 def _draw(memory: Memory, bounds: Boxes, preference: raster.Preference, camera: Cameras) -> Tensor:
     # numpy asks for huge pages. Without them, page faults take a third of the time.
-    sums, cells = torch.from_numpy(np.zeros((*camera.size, raster.SUMS), np.float32)), np.empty(len(memory), np.uint32)
+    sums = torch.from_numpy(np.zeros((*camera.size, raster.SUMS), np.float32))
+    cells = np.empty(len(memory), np.uint32)
     # numba's disk cache would freeze another module's constants, so they are passed in.
     boxes = [raster.NEAR_PLANE * memory.scene_depth, raster.BOX_MARGIN, raster.LARGEST_BOX, raster.DEPTH_TOLERANCE]
     doubts = [raster.DOUBT_SETBACK, raster.LARGEST_SLIP, raster.APPROACH_SLIP, raster.ERROR_SETBACK]
     doubts += [raster.FURTHEST_SETBACK, raster.SOLID_ERROR, raster.CLIPPING, min(memory.coarsest, 1e9)]
     starts = torch.searchsorted(memory.source, torch.arange(len(memory.cameras) + 1, dtype=torch.int32))
     points = memory.position, memory.footprint, memory.colour, memory.confidence, memory.depth_error
-    origins, pose = memory.cameras.centres, camera.camera_from_world[0]
+    origins = memory.cameras.centres
+    pose = camera.camera_from_world[0]
     views = origins, origins @ pose[:3, :3].T + pose[:3, 3], *preference, pose, camera.intrinsics[0]
     inputs = (*(each.flatten() for each in points), *views, torch.tensor(boxes + doubts), sums)
     order = preference.weight.argsort(descending=True, stable=True)
@@ -95,7 +100,8 @@ def _batches(start: int, end: int, in_view: NDArray[np.bool_]) -> list[tuple[int
 @njit(inline="always")
 def _span(centre: np.float32, radius: np.float32, pixels: int) -> tuple[np.uint32, np.uint32]:
     """Unsigned, which spares every look-up the test for a negative index."""
-    first, last = np.ceil(centre - radius - _HALF), min(np.floor(centre + radius + _HALF), np.float32(pixels))
+    first = np.ceil(centre - radius - _HALF)
+    last = min(np.floor(centre + radius + _HALF), np.float32(pixels))
     return np.uint32(max(first, _0)), np.uint32(max(last, _0))
 
 
@@ -121,22 +127,29 @@ def _project(
     origin_x, origin_y, origin_z, view_setback = view
     height, width = np.float32(size[0]), np.float32(size[1])
     fine_columns, rough_columns = np.int32(_cells((1, size[1]), FINE)), np.int32(_cells((1, size[1]), ROUGH))
-    fine_cells, beyond = np.int32(_cells(size, FINE)), np.int32(_cells(size, FINE) + _cells(size, ROUGH))
+    fine_cells = np.int32(_cells(size, FINE))
+    beyond = np.int32(_cells(size, FINE) + _cells(size, ROUGH))
     for i in range(len(confidence)):
-        x, y, z = position[3 * i], position[3 * i + 1], position[3 * i + 2]
+        x = position[3 * i]
+        y = position[3 * i + 1]
+        z = position[3 * i + 2]
         depth = zx * x + zy * y + zz * z + z0
         inverse = _1 / depth
         right, down = (xx * x + xy * y + xz * z + x0) * inverse, (yx * x + yy * y + yz * z + y0) * inverse
         wide = high = _0
         for side in range(2):
-            x, y, z = footprint[6 * i + 3 * side], footprint[6 * i + 3 * side + 1], footprint[6 * i + 3 * side + 2]
+            x = footprint[6 * i + 3 * side]
+            y = footprint[6 * i + 3 * side + 1]
+            z = footprint[6 * i + 3 * side + 2]
             away = zx * x + zy * y + zz * z
             wide += abs(xx * x + xy * y + xz * z - right * away)
             high += abs(yx * x + yy * y + yz * z - down * away)
         u, v = fx * right + cx, fy * down + cy
         box_x, box_y = min(fx * wide * inverse, largest), min(fy * high * inverse, largest)
         reach_x, reach_y = max(box_x, _1), max(box_y, _1)
-        slip_x, slip_y, slip_z = origin_x - origin_z * right, origin_y - origin_z * down, approach_slip * origin_z
+        slip_x = origin_x - origin_z * right
+        slip_y = origin_y - origin_z * down
+        slip_z = approach_slip * origin_z
         slip = depth_error[i] * inverse * np.sqrt(slip_x * slip_x + slip_y * slip_y + slip_z * slip_z)
         setback = error_setback * slip + view_setback * depth_error[i]
         drawn = (depth > near) & (box_x <= coarsest * fx) & (box_y <= coarsest * fy)
@@ -150,16 +163,20 @@ def _project(
             np.int32(fine) if extent < np.float32(FINE) else np.int32(rough if extent < np.float32(ROUGH) else beyond)
         )
         cells[i] = cell if drawn else np.int32(beyond + 1)
-        facts[_U * BATCH + i], facts[_V * BATCH + i], facts[_DEPTH * BATCH + i] = u, v, depth
+        facts[_U * BATCH + i] = u
+        facts[_V * BATCH + i] = v
+        facts[_DEPTH * BATCH + i] = depth
         facts[_TESTED * BATCH + i] = depth * (_1 + doubt_setback * (_1 - confidence[i])) / max(_1 - setback, furthest)
-        facts[_BOX_X * BATCH + i], facts[_BOX_Y * BATCH + i] = box_x, box_y
+        facts[_BOX_X * BATCH + i] = box_x
+        facts[_BOX_Y * BATCH + i] = box_y
         facts[_SHOWN * BATCH + i] = _1 if slip < largest_slip else _0
 
 
 @njit(nogil=True, error_model="numpy", fastmath=_FAST_MATH)
 def _coarsen(plane: Array, sign: np.float32, coarse: Array) -> None:
     """The largest of sign · plane around each cell of both sizes. The two entries past the map stay as they are."""
-    (height, width), start = plane.shape, 0
+    height, width = plane.shape
+    start = 0
     for side in (FINE, ROUGH):
         rows, columns = -(-height // side), -(-width // side)
         below = np.full(columns, -_INFINITY)
@@ -172,7 +189,8 @@ def _coarsen(plane: Array, sign: np.float32, coarse: Array) -> None:
                 most = -_INFINITY
                 for x in range(side * column, side * (column + 2)):
                     most = max(most, line[np.uint32(x)])
-                coarse[start + row * columns + column], below[column] = max(most, below[column]), most
+                coarse[start + row * columns + column] = max(most, below[column])
+                below[column] = most
         start += rows * columns
 
 
@@ -202,7 +220,8 @@ def _rasterise(
     nearest, surface, total = np.full(size, _INFINITY), np.full(size, _0), np.full(size, _0)
     coarse = np.full(_cells(size, FINE) + _cells(size, ROUGH) + 2, _INFINITY)
     coarse[-1] = -_INFINITY
-    facts, chosen = np.empty(7 * BATCH, np.float32), np.empty(BATCH, np.uint32)
+    facts = np.empty(7 * BATCH, np.float32)
+    chosen = np.empty(BATCH, np.uint32)
     flat = sums.reshape(-1)
 
     def project(view: int, first: int, last: int) -> None:
@@ -235,7 +254,8 @@ def _rasterise(
                 for y in range(top, bottom):
                     for x in range(left, right):
                         if tested < nearest[y, x]:
-                            nearest[y, x], surface[y, x] = tested, depth
+                            nearest[y, x] = tested
+                            surface[y, x] = depth
             won += count
         if won > len(coarse):
             _coarsen(nearest, _1, coarse)
@@ -246,7 +266,8 @@ def _rasterise(
             total[y, x] = _0 if surface[y, x] > 0 else _INFINITY
     coarse[:-1] = _INFINITY
     for view in order:
-        faint, blended = -view_weights[view] / np.float32(NEGLIGIBLE), 0
+        faint = -view_weights[view] / np.float32(NEGLIGIBLE)
+        blended = 0
         (x0, y0, z0), (red_gain, green_gain, blue_gain) = origins[view], view_gains[view]
         for first, last in _batches(starts[view], starts[view + 1], in_view):
             count = 0
@@ -259,12 +280,10 @@ def _rasterise(
                 u, v, depth = facts[_U * BATCH + i], facts[_V * BATCH + i], facts[_DEPTH * BATCH + i]
                 reach_x, reach_y = max(facts[_BOX_X * BATCH + i], _1), max(facts[_BOX_Y * BATCH + i], _1)
                 point = first + i
-                sure, red, green, blue = (
-                    confidence[point],
-                    colour[3 * point],
-                    colour[3 * point + 1],
-                    colour[3 * point + 2],
-                )
+                sure = confidence[point]
+                red = colour[3 * point]
+                green = colour[3 * point + 1]
+                blue = colour[3 * point + 2]
                 weight = view_weights[view] * (sure * sure) * (sure * sure) * facts[_SHOWN * BATCH + i]
                 unclipped = min(max((_1 - max(red, green, blue)) / (_1 - clipping), _0), _1)
                 red, green = red * (_1 + (red_gain - _1) * unclipped), green * (_1 + (green_gain - _1) * unclipped)

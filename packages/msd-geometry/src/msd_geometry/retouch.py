@@ -26,7 +26,8 @@ class Retoucher:
     """For pictures of one size. It studies the observed views when the first needs it."""
 
     def __init__(self, seen: Views) -> None:
-        self._seen, self._slopes = seen, torch.linspace(-1, 1, SLOPES, device=seen.depth.device)
+        self._seen = seen
+        self._slopes = torch.linspace(-1, 1, SLOPES, device=seen.depth.device)
         self._exemplars: Exemplars | None = None
 
     def recolour(self, colour: Picture, coverage: Share, camera: Cameras) -> Picture:

@@ -85,7 +85,8 @@ def pass_through(warp: Warp, pictures: Float[Tensor, "first 3 height width"]) ->
     """Replace the first frames, in place, by pictures that are wholly known."""
     first = warp[: len(pictures)]
     first.inverse_depth[:] = first.filled_inverse_depth()
-    first.colour[:], first.imagined[:] = pictures, 0
+    first.colour[:] = pictures
+    first.imagined[:] = 0
     for plane in (first.coverage, first.confidence, first.view_cosine, first.magnification):
         plane[:] = 1
     return warp

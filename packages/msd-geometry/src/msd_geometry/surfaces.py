@@ -37,7 +37,8 @@ def load_open3d() -> Any:
 
 def write_points(stored: StoredWorld, path: Path, voxel: float, imagined: bool) -> str:
     """`voxel` is in scene depths. Returns a line about the result."""
-    open3d, size = load_open3d(), voxel * stored.world.unit
+    open3d = load_open3d()
+    size = voxel * stored.world.unit
     cloud = open3d.geometry.PointCloud()
     for camera, image, depth in _solid_views(stored, imagined):
         view = open3d.geometry.PointCloud()
@@ -53,12 +54,14 @@ def write_points(stored: StoredWorld, path: Path, voxel: float, imagined: bool) 
 
 def write_mesh(stored: StoredWorld, path: Path, voxel: float, imagined: bool) -> str:
     """The zero level of a truncated signed distance, less its crumbs."""
-    open3d, size = load_open3d(), voxel * stored.world.unit
+    open3d = load_open3d()
+    size = voxel * stored.world.unit
     # Open3D 0.20's older ScalableTSDFVolume gives an empty mesh.
     grid = open3d.t.geometry.VoxelBlockGrid(("tsdf", "weight", "color"), (open3d.core.float32,) * 3, (1, 1, 3), size, 8)
     for camera, image, depth in _solid_views(stored, imagined):
         distance, colour = (open3d.t.geometry.Image(each.contiguous().numpy()) for each in (depth, image.movedim(0, 2)))
-        lens, pose = intrinsic_matrix(camera.intrinsics[0].tolist()), camera.camera_from_world[0].contiguous().numpy()
+        lens = intrinsic_matrix(camera.intrinsics[0].tolist())
+        pose = camera.camera_from_world[0].contiguous().numpy()
         view = open3d.core.Tensor(lens), open3d.core.Tensor(pose), 1.0, FURTHEST * stored.world.unit, TRUNCATION
         grid.integrate(grid.compute_unique_block_coordinates(distance, *view), distance, colour, *view)
     # An imagined place is in one view only.
@@ -72,7 +75,8 @@ def write_mesh(stored: StoredWorld, path: Path, voxel: float, imagined: bool) ->
 
 def _write_glb(path: str, mesh: Any) -> bool:
     """Open3D's older writer makes a file that its own reader refuses. glTF's vertex colours are linear."""
-    open3d, colours = load_open3d(), np.asarray(mesh.vertex_colors)
+    open3d = load_open3d()
+    colours = np.asarray(mesh.vertex_colors)
     colours[:] = np.where(colours <= 0.04045, colours / 12.92, ((colours + 0.055) / 1.055) ** 2.4)
     return bool(open3d.t.io.write_triangle_mesh(path, open3d.t.geometry.TriangleMesh.from_legacy(mesh)))
 

@@ -20,7 +20,8 @@ def in_threads(
     """The results in order. `bar` is the stage and the unit of a progress bar."""
     threads = torch.get_num_threads()
     workers = min(threads, len(items), MOST_THREADS) if parallel else 1
-    inference, gradients = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+    inference = torch.is_inference_mode_enabled()
+    gradients = torch.is_grad_enabled()
 
     def as_the_caller(item: Item) -> Result:
         # These modes belong to a thread, and a new one starts with the defaults.

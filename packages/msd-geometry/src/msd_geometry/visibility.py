@@ -28,7 +28,8 @@ def plain_coverage(points: Float[Tensor, "3 points"], cameras: Cameras) -> Bool[
 
 def true_visibility(observed: Views, targets: Views, tolerance: float = 0.03) -> Bool[Tensor, "views height width"]:
     """The target pixels whose surface some observed view saw. Both need exact depth."""
-    inverse_depth, visible = 1 / observed.depth[:, None], []
+    inverse_depth = 1 / observed.depth[:, None]
+    visible = []
     # The sky has a direction but no true depth.
     too_far_to_tell = 1e-3 * inverse_depth.max()
     for points in targets.cameras.unproject(targets.depth):

@@ -30,7 +30,8 @@ class World:
 
     @classmethod
     def of(cls, views: Views) -> "World":
-        seen, depth = views.halved(), views.depth
+        seen = views.halved()
+        depth = views.depth
         if seen.depth_error is not None:
             depth = torch.where(seen.depth_error < REFUTED, depth, 0)
         return cls(seen, build_memory(seen), FreeSpace.seen_by(seen.cameras, depth))

@@ -12,7 +12,8 @@ Heads = Float[Tensor, "batch heads tokens head_width"]
 
 MOST_KEYS_IN_TRAINING = 4096
 """Plain products keep every score for the backward pass."""
-CACHED_SCORES, FEWEST_QUERIES = 2**21, 512
+CACHED_SCORES = 2**21
+FEWEST_QUERIES = 512
 PROBE_EVERY = 7
 
 
@@ -56,7 +57,9 @@ def attend_along(route: Route, queries: Heads, keys: Heads, values: Heads) -> He
 
 def _attend_to_gathered(route: Route, queries: Heads, keys: Heads, values: Heads) -> Heads:
     """The same result from copies of the kept tiles. Unlike FlexAttention, this has a backward pass on a CPU."""
-    tile, (batch, query_tiles, _), length = route.tile, route.kept.shape, keys.shape[2]
+    tile = route.tile
+    batch, query_tiles, _ = route.kept.shape
+    length = keys.shape[2]
 
     def tiled(head: Tensor) -> Tensor:
         return torch.unflatten(F.pad(head, (0, 0, 0, -head.shape[1] % tile)), 1, (-1, tile))

@@ -49,7 +49,8 @@ class CodecConfig(Settings):
 class _Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.first, self.second = _conv(channels, channels), _zeroed(_conv(channels, channels))
+        self.first = _conv(channels, channels)
+        self.second = _zeroed(_conv(channels, channels))
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.add(features, self.second(F.silu(self.first(features))))
@@ -79,7 +80,9 @@ class KeyframeCodec(nn.Module):
     def __init__(self, config: CodecConfig) -> None:
         super().__init__()
         self.config = config
-        half, quarter, eighth = config.width, 2 * config.width, 4 * config.width
+        half = config.width
+        quarter = 2 * config.width
+        eighth = 4 * config.width
         detail = LATENT_CHANNELS - 4
         self.register_buffer("cell_mean_from_pixel", torch.tensor(_CELL_MEAN_FROM_PIXEL), persistent=False)
         self.register_buffer("channel_gain", torch.tensor(_CHANNEL_GAIN)[:, None, None], persistent=False)
@@ -120,7 +123,8 @@ class KeyframeCodec(nn.Module):
         with torch.autocast(latents.device.type, enabled=False):
             means = F.conv2d(latents[:, :4], self.cell_mean_from_pixel.inverse()[..., None, None])
             coarse = F.interpolate(means, guide.shape[-2:], mode="bilinear") + 0.5
-        warp, coverage = guide[:, :4], guide[:, 4:5]
+        warp = guide[:, :4]
+        coverage = guide[:, 4:5]
         half = self.guide_half(torch.cat([4 * (warp - coarse) * coverage, guide[:, 4:]], 1))
         quarter = self.guide_quarter(F.silu(half))
         features = self.latent_in(latents) + self.guide_eighth(F.silu(quarter))

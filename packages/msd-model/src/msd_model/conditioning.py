@@ -56,7 +56,8 @@ def build_conditioning(window: Window, codec: Codec) -> Conditioning:
 @torch.no_grad()
 def condition_on(warp: Warp, window: Window, codec: Codec) -> Conditioning:
     shown = warp.without_coarse()
-    guide, evidence = make_guide(shown), weigh_evidence(shown, codec.layout)
+    guide = make_guide(shown)
+    evidence = weigh_evidence(shown, codec.layout)
     controls = make_controls(to_tokens(codec.encode(guide[:, :4])), warp, shown.coverage, window, codec.layout)
     return Conditioning(controls, evidence, guide, warp)
 
@@ -64,7 +65,8 @@ def condition_on(warp: Warp, window: Window, codec: Codec) -> Conditioning:
 def make_controls(anchor: Tensor, warp: Warp, coverage: Tensor, window: Window, layout: TokenLayout) -> Controls:
     """`coverage` is that of the frames which `anchor` encodes. Routing also uses the depth that they leave out."""
     cells = layout.pool_to_cells(coverage)[:, None]
-    cameras, unit = window.cameras[layout.latent_frames(len(window.cameras))], window.memory.scene_depth
+    cameras = window.cameras[layout.latent_frames(len(window.cameras))]
+    unit = window.memory.scene_depth
     with torch.autocast(anchor.device.type, enabled=False):
         rays = plucker_rays(cameras, unit, (cells.shape[2], cells.shape[3]), anchor.device)
     return Controls(anchor, to_tokens(cells), to_tokens(rays), (token_sight(warp, cameras, unit, layout),))

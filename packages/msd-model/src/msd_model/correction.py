@@ -34,7 +34,9 @@ class Correction:
 @torch.no_grad()
 def probe(model: Model, conditioning: Conditioning, settings: SamplerSettings) -> Float[Tensor, "latents rows columns"]:
     """The head's log-variance, from one forward pass at the calendar's start."""
-    controls, evidence, chosen = conditioning.controls, conditioning.evidence, settings.over(model.defaults)
+    controls = conditioning.controls
+    evidence = conditioning.evidence
+    chosen = settings.over(model.defaults)
     start = chosen.make_calendar(evidence.knownness[None], evidence.trust[None], 1).start
     state = add_noise(controls.anchor, seeded_noise(controls.anchor, settings.seed), start)
     text = None if chosen.prompt is None else padded(model.prompts[chosen.prompt], model.device)
@@ -47,7 +49,8 @@ def probe(model: Model, conditioning: Conditioning, settings: SamplerSettings) -
 
 def self_correct(model: Model, window: Window, conditioning: Conditioning, settings: SamplerSettings) -> Correction:
     """What to sample instead. Where nothing is doubted, that is what was given."""
-    layout, excess = model.codec.layout, probe(model, conditioning, settings) - math.log(DOUBTED_VARIANCE)
+    layout = model.codec.layout
+    excess = probe(model, conditioning, settings) - math.log(DOUBTED_VARIANCE)
     last_frames = layout.latent_frames(len(window.cameras))
     new = torch.tensor(last_frames, device=excess.device)[:, None, None] >= len(window.opening)
     shown = new & (conditioning.controls.coverage[0].amax(-1) > 0.99)
@@ -71,7 +74,8 @@ def self_correct(model: Model, window: Window, conditioning: Conditioning, setti
 def _behind(memory: Memory, cameras: Cameras, warp: Warp, doubted: Tensor, new: Tensor) -> Bool[Tensor, "points"]:
     """The points that are doubted in at least half of the new frames that show them."""
     votes = torch.zeros(2, len(memory), dtype=torch.int16, device=doubted.device)
-    (height, width), depth = cameras.size, warp.depth(memory.scene_depth)
+    height, width = cameras.size
+    depth = warp.depth(memory.scene_depth)
     for frame in new.nonzero()[:, 0].tolist():
         projected = cameras[[frame]].project(memory.position.T[None])
         x, y, z = projected[0]

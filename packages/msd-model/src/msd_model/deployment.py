@@ -19,7 +19,8 @@ class Approximations(Settings):
 
 def deploy(model: Model, device: torch.device, approximations: Approximations | None = None) -> Model:
     """In place. Load on the CPU first, and the device never holds the fp32 weights."""
-    approximations, dit = approximations or Approximations(), model.dit
+    approximations = approximations or Approximations()
+    dit = model.dit
     if approximations.routing is not None:
         dit.config = dit.config.model_copy(update={"routing": approximations.routing})
     if approximations.float8:

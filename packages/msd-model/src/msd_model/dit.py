@@ -77,7 +77,8 @@ class DiT(nn.Module):
 
     def __init__(self, config: DiTConfig) -> None:
         super().__init__()
-        self.config, self._compiled = config, False
+        self.config = config
+        self._compiled = False
         width = config.width
         self.state_in = nn.Linear(TOKEN_CHANNELS, width)
         if config.warp:
@@ -143,7 +144,8 @@ class DiT(nn.Module):
         texts = tuple(
             words if words is None or torch.is_grad_enabled() else block.text_keys(words) for block in self.layers
         )
-        order, route = torch.arange(math.prod(grid), device=embedding.device), None
+        order = torch.arange(math.prod(grid), device=embedding.device)
+        route = None
         if config.routing is not None:
             order, route = plan_route(controls.sights, config.routing)
         rotary = rotary_positions(tuple(grid), config.width // config.heads, embedding.device).of(order)
@@ -154,7 +156,9 @@ class DiT(nn.Module):
         return self.predict(state, sigma, context).velocity
 
     def predict(self, state: Tokens, sigma: PerToken, context: ClipContext) -> Prediction:
-        order, rotary, route = context.order, context.rotary, context.route
+        order = context.order
+        rotary = context.rotary
+        route = context.route
         ordered_sigma = sigma.flatten(1).float()[:, order]
         levels, level = _level_table(ordered_sigma)
         # bf16 cannot tell timestep 999 from 1000.
@@ -166,7 +170,10 @@ class DiT(nn.Module):
         if stores:
             active = stores[0].active
             route = route and route.among(active, len(order))
-            hidden, level, rotary, order = hidden[:, active], level[:, active], rotary.of(active), order[active]
+            hidden = hidden[:, active]
+            level = level[:, active]
+            rotary = rotary.of(active)
+            order = order[active]
         shared = Pass(table, level, rotary, route)
         for index, block in enumerate(self.blocks if len(order) else ()):
             hidden = block(hidden, shared, context.text[index], stores[index] if stores else None)
@@ -194,7 +201,9 @@ def _level_table(sigma: Tensor) -> tuple[Tensor, Tensor]:
 def memory_prior_velocity(state: Tokens, sigma: PerToken, controls: Controls) -> Tokens:
     """The exact velocity for data drawn from N(c·z_mem, (1 - 0.8c)²), where c is the coverage."""
     coverage = controls.coverage.repeat_interleave(LATENT_CHANNELS, -1)
-    mean, variance, sigma = coverage * controls.anchor, (1 - 0.8 * coverage) ** 2, sigma[..., None]
+    mean = coverage * controls.anchor
+    variance = (1 - 0.8 * coverage) ** 2
+    sigma = sigma[..., None]
     gain = (sigma - (1 - sigma) * variance) / (sigma**2 + (1 - sigma) ** 2 * variance)
     velocity: Tensor = gain * (state - (1 - sigma) * mean) - mean
     return velocity

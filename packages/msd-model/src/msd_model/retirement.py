@@ -21,7 +21,8 @@ class Retirement:
     """The state of one sampling run."""
 
     def __init__(self, layers: int, heads: int) -> None:
-        self._layers, self._heads = layers, heads
+        self._layers = layers
+        self._heads = heads
         self._committed: Tensor | None = None
         self._stored: list[tuple[Tensor, Tensor]] = []
 

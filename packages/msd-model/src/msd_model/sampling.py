@@ -57,7 +57,8 @@ class Keyframes:
 def sample_keyframes(
     model: Model | Vace, conditioning: Conditioning, settings: SamplerSettings, on_step: OnStep = None
 ) -> Keyframes:
-    evidence, chosen = conditioning.evidence, settings.over(model.defaults)
+    evidence = conditioning.evidence
+    chosen = settings.over(model.defaults)
     calendar = chosen.make_calendar(evidence.knownness[None], evidence.trust[None], settings.steps)
     guide = conditioning.guide
     if isinstance(model, Vace):
@@ -74,7 +75,9 @@ def sample_keyframes(
 def sample_tokens(
     model: Model, controls: Controls, calendar: Calendar, settings: SamplerSettings, on_step: OnStep = None
 ) -> Tokens:
-    dit, device, chosen = model.dit, model.device, settings.over(model.defaults)
+    dit = model.dit
+    device = model.device
+    chosen = settings.over(model.defaults)
     with mixed_precision(device):
         texts: list[Tensor | None] = [padded(model.prompts[prompt], device) for prompt in chosen.prompts_needed]
         wanted, *unwanted = (dit.prepare(controls, text, settings.retire) for text in texts or [None])

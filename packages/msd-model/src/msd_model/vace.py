@@ -66,7 +66,8 @@ def fill_with_vace(
     seed: int,
     on_step: Callable[[Tensor], object] | None,
 ) -> Latents:
-    warp, holes = conditioning.guide[:, :3], 1 - conditioning.guide[:, 4:5]
+    warp = conditioning.guide[:, :3]
+    holes = 1 - conditioning.guide[:, 4:5]
     anchor = from_tokens(conditioning.controls.anchor).transpose(0, 1)[None]
     # The noise that the pipeline would draw from a CPU generator with this seed.
     noise = torch.randn(anchor.shape, generator=torch.Generator().manual_seed(seed)).to(anchor)

@@ -31,7 +31,8 @@ class WanCodec(nn.Module):
         settings = {name: value for name, value in vae.config.items() if not name.startswith("_")}
         if vae.z_dim != LATENT_CHANNELS or len(vae.temperal_downsample) != 3 or sum(vae.temperal_downsample) != 2:
             raise ValueError("only Wan2.1's autoencoder is supported: 16 channels, at 1/8 size and 1/4 rate")
-        self.vae, self.config = vae, WanCodecConfig(kind="wan", vae=settings)
+        self.vae = vae
+        self.config = WanCodecConfig(kind="wan", vae=settings)
         streamline(vae)
         vae.register_load_state_dict_post_hook(lambda loaded, _: streamline(loaded))
 

@@ -21,7 +21,8 @@ class _CausalConv(nn.Conv3d):
         # Taps that would only meet the zeros before the first frame are left out.
         missing = lead - (frames.shape[2] - input.shape[2])
         if missing and input.shape[2] > 1:
-            frames, missing = F.pad(frames, (0, 0, 0, 0, missing, 0)), 0
+            frames = F.pad(frames, (0, 0, 0, 0, missing, 0))
+            missing = 0
         return F.conv3d(frames, self.weight[:, :, missing:], self.bias, self.stride, (0, top, left))
 
 

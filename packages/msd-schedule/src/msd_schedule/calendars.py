@@ -94,11 +94,13 @@ def make_calendar(
     `hold` and `sync` threshold `trust`, which is by default the knownness. On the clock, at progress s, `hold` is at
     min(u(τ), 1 - s) and the others are at max(0, u(τ) - s).
     """
-    settings, knownness = settings or CalendarSettings(), shares("knownness", knownness)
+    settings = settings or CalendarSettings()
+    knownness = shares("knownness", knownness)
     if trust is not None and trust.shape != knownness.shape:
         raise ValueError(f"trust is {tuple(trust.shape)}, and knownness {tuple(knownness.shape)}")
     start = _start_level(name, knownness, knownness if trust is None else shares("trust", trust), settings)
-    start_clock, elapsed = to_clock(start, settings.shift), progress(settings.steps, start)
+    start_clock = to_clock(start, settings.shift)
+    elapsed = progress(settings.steps, start)
     clock = torch.minimum(start_clock, 1 - elapsed) if name == "hold" else (start_clock - elapsed).clamp(min=0)
     # The round trip through the clock is inexact, and a waiting token must sit at exactly τ.
     return Calendar(torch.where(clock == start_clock, start, torch.minimum(to_sigma(clock, settings.shift), start)))

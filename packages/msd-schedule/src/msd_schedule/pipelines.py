@@ -22,7 +22,8 @@ class StepCallback:
     noise: Tensor
 
     def __call__(self, pipeline: Any, _step: int, timestep: Tensor, tensors: dict[str, Any]) -> dict[str, Any]:
-        latents, scheduler = tensors["latents"], pipeline.scheduler
+        latents = tensors["latents"]
+        scheduler = pipeline.scheduler
         if latents.shape != self.anchor.shape:
             raise ValueError(
                 f"the pipeline's latents are {tuple(latents.shape)}, the anchor {tuple(self.anchor.shape)}"
@@ -59,7 +60,8 @@ def step_callback(calendar: Calendar, anchor: Tensor, noise: Tensor, channel_axi
 def _next_mixture(scheduler: Any, finished: Tensor) -> tuple[float, float]:
     """a and b of x = a·x₀ + b·ε after this step, as the scheduler itself noises a sample."""
     # An image-to-image pipeline skips the first timesteps, so its count of steps is no index into them.
-    times, index = scheduler.timesteps, getattr(scheduler, "step_index", None)
+    times = scheduler.timesteps
+    index = getattr(scheduler, "step_index", None)
     timestep = (times[times < finished] if index is None else times[index:])[:1]
     if not len(timestep):
         return 1.0, 0.0

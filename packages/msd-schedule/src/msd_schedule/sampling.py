@@ -47,7 +47,8 @@ def to_velocity(
         return output
     if prediction not in get_args(Prediction):
         raise ValueError(f"unknown prediction {prediction!r}: use one of {', '.join(get_args(Prediction))}")
-    level, gap = over_channels(sigma, state, channel_axis), precise(output) - precise(state)
+    level = over_channels(sigma, state, channel_axis)
+    gap = precise(output) - precise(state)
     distance = 1 - level if prediction == "noise" else -level
     return torch.where(distance == 0, 0, gap / distance.masked_fill(distance == 0, 1))
 
@@ -89,7 +90,8 @@ def denoise(
     levels = calendar.sigma.to(noise.device)
     state = add_noise(precise(anchor), noise, levels[0], channel_axis)
     for step in range(calendar.steps):
-        sigma, next_sigma = levels[step], levels[step + 1]
+        sigma = levels[step]
+        next_sigma = levels[step + 1]
         direction = slope(state, sigma)
         if solver == "heun" and step + 1 < calendar.steps:
             ahead = slope(euler_step(state, direction, sigma, next_sigma, channel_axis), next_sigma)

@@ -61,7 +61,8 @@ def anchored_state(
 
 def draw_sigma(calendar: Calendar, generator: torch.Generator | None = None) -> Float[Tensor, "batch *tokens"]:
     """The levels at a random step, drawn apart for each sample. The calendar's first token axis is the batch."""
-    batch, device = len(calendar.start), calendar.sigma.device
+    batch = len(calendar.start)
+    device = calendar.sigma.device
     steps = torch.randint(calendar.steps, (batch,), generator=generator, device=_drawing_on(generator, device))
     return calendar.sigma[steps.to(device), torch.arange(batch, device=device)]
 

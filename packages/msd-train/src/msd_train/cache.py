@@ -19,7 +19,9 @@ from msd_model import Controls
 from msd_model.text import Words, load_words, words_file
 from msd_train.objective import EncodedClip
 
-HEADER, CODEC, PROMPTS = "cache.json", "codec", "prompts"
+HEADER = "cache.json"
+CODEC = "codec"
+PROMPTS = "prompts"
 FORMAT_VERSION = 1
 Split = Literal["train", "validation"]
 
@@ -109,7 +111,8 @@ class ClipCache:
         return load_words(words_file(self.folder / PROMPTS, prompt))
 
     def write(self, file: Path, stored: StoredClip) -> None:
-        clip, (sight,) = stored.clip, stored.clip.controls.sights
+        clip = stored.clip
+        (sight,) = stored.clip.controls.sights
         halved = {"anchor": clip.controls.anchor, "rays": clip.controls.rays, "truth": clip.truth}
         tensors = {name: _finite_half(tensor, stored.origin) for name, tensor in halved.items()}
         tensors |= {"coverage": clip.controls.coverage, "knownness": clip.knownness, "trust": clip.trust}

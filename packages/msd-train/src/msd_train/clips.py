@@ -77,7 +77,9 @@ class RecentScenes(Generic[Item]):
 
     def __init__(self, film: Callable[[str], Item], run_seed: int, latest: int) -> None:
         self.total = 0
-        self._film, self._run_seed, self._latest = film, run_seed, latest
+        self._film = film
+        self._run_seed = run_seed
+        self._latest = latest
         self._kept: dict[str, Item] = {}
 
     def seeds(self, total: float) -> list[str]:

@@ -25,8 +25,10 @@ def train_codec(
     codec: KeyframeCodec, clips: ClipSettings, budget: Budget, save: Callable[[dict[str, JsonValue]], None]
 ) -> None:
     device = codec.device
-    random, generator = Random(budget.seed), torch.Generator(device).manual_seed(budget.seed)
-    batch, crop = CROPS_PER_STEP[device.type], min(CROP, *clips.size)
+    random = Random(budget.seed)
+    generator = torch.Generator(device).manual_seed(budget.seed)
+    batch = CROPS_PER_STEP[device.type]
+    crop = min(CROP, *clips.size)
 
     def film(seed: str) -> Tensor:
         clip = film_clip(seed, clips, codec.layout, device)

@@ -37,8 +37,10 @@ class Sampled(NamedTuple):
 def tune_decoder(
     model: Model, clips: ClipSettings, budget: Budget, save: Callable[[dict[str, JsonValue]], None]
 ) -> None:
-    codec, random = model.codec, Random(budget.seed)
-    batch, cell = CROPS_PER_STEP[model.device.type], codec.layout.cell_pixels
+    codec = model.codec
+    random = Random(budget.seed)
+    batch = CROPS_PER_STEP[model.device.type]
+    cell = codec.layout.cell_pixels
     crop = min(CROP, *clips.size) // cell
 
     def film(seed: str) -> Sampled:
@@ -81,13 +83,17 @@ def sample_near_truth(model: Model, clip: Clip, random: Random) -> Sampled:
 
     They end with the true layout and the transformer's own flaws, which the decoder can then learn to mend.
     """
-    conditioning, layout = build_conditioning(clip.window, model.codec), model.codec.layout
+    conditioning = build_conditioning(clip.window, model.codec)
+    layout = model.codec.layout
     first = random.randint(0, max(0, len(clip.truth) - EXCERPT_LATENTS))
     span = slice(first, first + EXCERPT_LATENTS)
-    controls, guide, truth = conditioning.controls.latent_frames(span), conditioning.guide[span], clip.truth[span]
+    controls = conditioning.controls.latent_frames(span)
+    guide = conditioning.guide[span]
+    truth = clip.truth[span]
     knownness, trust = conditioning.evidence.knownness[None, span], conditioning.evidence.trust[None, span]
     calendar = model.defaults.make_calendar(knownness, trust, SAMPLING_STEPS)
-    target, release = to_tokens(model.codec.encode(truth)), random.uniform(*RELEASE_LEVELS)
+    target = to_tokens(model.codec.encode(truth))
+    release = random.uniform(*RELEASE_LEVELS)
     unseen = controls.coverage.sum(-1) == 0
     generator = torch.Generator(model.device).manual_seed(random.getrandbits(63))
     noise = torch.randn(target.shape, generator=generator, device=model.device)

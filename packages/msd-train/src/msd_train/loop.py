@@ -80,14 +80,16 @@ def descend(
     The weights of each position are yielded only once the next batch has shown them to give a finite loss, so saving
     there never replaces good weights with diverged ones.
     """
-    started, first_step = time.monotonic() - at.seconds, at.steps
+    started = time.monotonic() - at.seconds
+    first_step = at.steps
     layout = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
     progress = budget.progress(at.steps, at.seconds)
     with tqdm(
         None, "training", 1.0, initial=progress, bar_format=layout, mininterval=1, disable=not ranks.first
     ) as bar:
         while True:
-            finished, loss = progress == 1, 0.0
+            finished = progress == 1
+            loss = 0.0
             for part in losses(at.steps, progress):
                 if not finished:
                     part.backward()

@@ -10,7 +10,8 @@ from msd_model.model import has_bfloat16
 MOMENTUM, WEIGHT_DECAY = 0.95, 0.02
 ADAMW_RMS = 0.2
 """Updates are scaled to this, so that one learning rate serves both."""
-QUINTIC, ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+QUINTIC = (3.4445, -4.7750, 2.0315)
+ITERATIONS = 5
 
 
 class Muon(torch.optim.Optimizer):
@@ -23,7 +24,8 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
         for weight in (weight for weight in group["params"] if weight.grad is not None):
-            gradient, state = weight.grad.flatten(1), self.state[weight]
+            gradient = weight.grad.flatten(1)
+            state = self.state[weight]
             if not state:
                 state["momentum_buffer"] = torch.zeros_like(gradient)
             momentum = state["momentum_buffer"].lerp_(gradient, 1 - MOMENTUM)

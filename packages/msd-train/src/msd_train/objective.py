@@ -62,7 +62,8 @@ def draw_example(
     """The clip's state at this share of one of the experiment's calendars."""
     drawn = defaults.model_copy(update={"calendar": draw_calendar(experiment, random)})
     calendar = drawn.make_calendar(clip.knownness[None], clip.trust[None], TRAINING_STEPS)
-    noise, sigma = seeded_noise(clip.truth, random.getrandbits(63)), calendar.sigma[int(TRAINING_STEPS * progress)]
+    noise = seeded_noise(clip.truth, random.getrandbits(63))
+    sigma = calendar.sigma[int(TRAINING_STEPS * progress)]
     return Example(clip, anchored_state(clip.truth, clip.controls.anchor, noise, calendar.start, sigma))
 
 
@@ -71,7 +72,8 @@ class Objective(nn.Module):
 
     def __init__(self, dit: DiT, experiment: Experiment) -> None:
         super().__init__()
-        self.dit, self._doubts = dit, experiment.doubts
+        self.dit = dit
+        self._doubts = experiment.doubts
 
     def forward(self, examples: Sequence[Example]) -> Float[Tensor, "examples"]:
         clips, targets = zip(*examples, strict=True)

@@ -13,7 +13,8 @@ SMALLEST_MUON_SIDE = 32
 
 class Optimiser:
     def __init__(self, module: nn.Module, is_hidden: Callable[[str], bool], ema: float = 0) -> None:
-        self.module, self._ema = module, ema
+        self.module = module
+        self._ema = ema
         self.trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         self.average = {name: weight.detach().clone() for name, weight in self.trained.items() if ema}
         hidden: dict[str, Tensor] = {

@@ -12,7 +12,8 @@ from msd_geometry.images import resize_images
 from msd_model import hub
 from msd_train.scores import Frames
 
-PATCH, PIXELS = 14, 224 * 392
+PATCH = 14
+PIXELS = 224 * 392
 _MEAN_AND_SPREAD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 
 

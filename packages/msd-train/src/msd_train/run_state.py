@@ -33,7 +33,8 @@ def read_position(state: Path) -> Position:
 
 
 def save_state(folder: Path, optimiser: Optimiser, position: Position, ranks: Ranks) -> None:
-    partial, final = folder / ".partial", folder / f"step-{position.steps:09d}"
+    partial = folder / ".partial"
+    final = folder / f"step-{position.steps:09d}"
     if ranks.share(final.exists()):
         return
     if ranks.first:

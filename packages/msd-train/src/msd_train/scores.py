@@ -62,10 +62,13 @@ class Scorer:
         regions = {name: _regions(seen) for name, seen in masks.items()}
         for name, seen in masks.items():
             self.state.seen[name] = np.add(self.state.seen.get(name, 0.0), [int(seen.sum()), seen.numel()]).tolist()
-        true_edges, true_moments = gradients(truth), _local_moments(truth)
+        true_edges = gradients(truth)
+        true_moments = _local_moments(truth)
         for method, frames in methods.items():
-            error, edges = frames - truth, gradients(frames)
-            squared, similarity = error.square().mean(1), _ssim(frames, truth, true_moments)
+            error = frames - truth
+            edges = gradients(frames)
+            squared = error.square().mean(1)
+            similarity = _ssim(frames, truth, true_moments)
             coarse = F.avg_pool2d(error, COARSE_PIXELS).square().mean(1)
             for name, (seen, seen_pairs, hole_pairs, hole_cells) in regions.items():
                 ratios = [
@@ -75,10 +78,8 @@ class Scorer:
                     (edges * hole_pairs, true_edges * hole_pairs),
                     (coarse * hole_cells, hole_cells),
                 ]
-                sums, added = (
-                    self.state.sums.setdefault(name, {}),
-                    [[float(part.sum()) for part in each] for each in ratios],
-                )
+                sums = self.state.sums.setdefault(name, {})
+                added = [[float(part.sum()) for part in each] for each in ratios]
                 sums[method] = np.add(sums.get(method, 0.0), added).tolist()
 
     def results(self) -> dict[str, Comparison]:
@@ -138,7 +139,8 @@ def _local_moments(frames: Frames) -> tuple[Tensor, Tensor]:
 
 def _ssim(frames: Frames, truth: Frames, true_moments: tuple[Tensor, Tensor]) -> Tensor:
     """Wang et al.'s map, with an 11-pixel Gaussian window, averaged over the colours."""
-    (mean, variance), (true_mean, true_variance) = _local_moments(frames), true_moments
+    mean, variance = _local_moments(frames)
+    true_mean, true_variance = true_moments
     covariance = _local_mean(frames * truth) - mean * true_mean
     brightness = (2 * mean * true_mean + 0.01**2) / (mean * mean + true_mean * true_mean + 0.01**2)
     return (brightness * (2 * covariance + 0.03**2) / (variance + true_variance + 0.03**2)).mean(1)

@@ -32,7 +32,9 @@ class Supply(Protocol):
 
 class ProceduralSupply:
     def __init__(self, codec: Codec, clips: ClipSettings, seed: int, batch: int | None, excerpts: bool) -> None:
-        self._codec, self._clips, self._seed = codec, clips, seed
+        self._codec = codec
+        self._clips = clips
+        self._seed = seed
         self._latents = len(codec.layout.latent_frames(clips.frames))
         self._latents_per_step = batch * self._latents if batch else LATENTS_PER_STEP[codec.device.type]
         self._excerpts = CPU_EXCERPTS if excerpts and codec.device.type == "cpu" else ((0.0, 1.0),)

@@ -78,8 +78,12 @@ class Trainer:
     def __init__(
         self, model: Model, experiment: Experiment, recipe: Recipe, economy: Economy, seed: int, device: torch.device
     ) -> None:
-        self._model, self._experiment, self._recipe, self._economy = model, experiment, recipe, economy
-        self._device, dit = device, model.dit.requires_grad_()
+        self._model = model
+        self._experiment = experiment
+        self._recipe = recipe
+        self._economy = economy
+        self._device = device
+        dit = model.dit.requires_grad_()
         self.ranks = Ranks.from_environment() if torch.distributed.is_initialized() else Ranks()
         if experiment.doubts is not None:
             dit.requires_grad_(False).uncertainty.requires_grad_()
@@ -101,7 +105,8 @@ class Trainer:
 
     def _losses(self, supply: Supply, seed: int, step: int, progress: float) -> Iterator[Tensor]:
         """An example depends on its place in the global batch, and not on the rank or the pass that takes it."""
-        clips, ranks = supply.batch(step, progress), self.ranks
+        clips = supply.batch(step, progress)
+        ranks = self.ranks
         offset = Random(f"{seed}/levels/{step}").random()
         # Sharded weights need every rank in every pass, so a batch that does not divide is padded with no weight.
         places = range(ranks.index, math.ceil(len(clips) / ranks.count) * ranks.count, ranks.count)

@@ -35,11 +35,18 @@ def validate(model: Model, experiment: Experiment, cache: ClipCache, clips: int,
     """Always the same clips and the same noise, so that two validations compare."""
     # Every scene's first clip comes before any scene's second.
     files = sorted(cache.clips["validation"], key=lambda file: file.stem.partition("-")[::-1])[:clips]
-    objective, scorer, stride = Objective(model.dit, experiment), Scorer(), model.codec.layout.frame_stride
-    new, losses, rows = slice(-(-cache.header.recipe.observe // stride), None), [], []
+    objective = Objective(model.dit, experiment)
+    scorer = Scorer()
+    stride = model.codec.layout.frame_stride
+    new = slice(-(-cache.header.recipe.observe // stride), None)
+    losses = []
+    rows = []
     for index, file in enumerate(tqdm(files, "validating", unit="clip", leave=False)):
-        stored, random = cache.read(file, model.device), Random(index)
-        clip, stills, prompted = stored.clip, stored.stills, model.defaults.prompt is not None
+        stored = cache.read(file, model.device)
+        random = Random(index)
+        clip = stored.clip
+        stills = stored.stills
+        prompted = model.defaults.prompt is not None
         assert isinstance(stills, Stills)
         clip = replace(clip, words=cache.words(stored.prompt) if prompted else None)
         with mixed_precision(model.device):

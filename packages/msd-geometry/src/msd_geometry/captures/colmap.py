@@ -46,14 +46,16 @@ def find_model(folder: Path) -> Path | None:
 
 
 def open_colmap(name: str, path: Path) -> Capture:
-    binary, cameras_path = path.suffix == ".bin", path.with_stem("cameras")
+    binary = path.suffix == ".bin"
+    cameras_path = path.with_stem("cameras")
     with blaming(cameras_path):
         lenses = dict(_binary_cameras(cameras_path) if binary else _text_cameras(cameras_path))
     with blaming(path):
         images = sorted(_binary_images(path) if binary else _text_images(path), key=lambda one: natural_order(one.name))
         if not images:
             raise ValueError("it lists no image")
-    numbers, names = np.array([image.camera_from_world for image in images]), [image.name for image in images]
+    numbers = np.array([image.camera_from_world for image in images])
+    names = [image.name for image in images]
     poses = quaternion_poses(numbers[:, [1, 2, 3, 0]], numbers[:, 4:], names, path).inverse()
     names = [f"images/{name}".replace("\\", "/") for name in names]
     roots = Path(os.path.abspath(path)).parents[:4]  # noqa: PTH100 - resolving would follow a linked model away
@@ -101,7 +103,8 @@ def _text_images(path: Path) -> Iterator[_Image]:
 class _Binary:
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:
-            self._content, self._offset = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), 0
+            self._content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._offset = 0
 
     def take(self, length: int) -> slice:
         self._offset += length

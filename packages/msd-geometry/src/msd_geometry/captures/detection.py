@@ -24,7 +24,8 @@ _TRANSFORMS = ("transforms.json", "transforms_train.json", "nerfstudio/transform
 
 def open_capture(location: str | Path) -> Capture:
     """A video, a folder of photos, or a nerfstudio, instant-ngp, DL3DV, COLMAP, TUM or RealEstate10K capture."""
-    path, name = Path(location), str(location)
+    path = Path(location)
+    name = str(location)
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if path.is_dir():

@@ -55,7 +55,8 @@ class Lens:
 
     def turned(self) -> "Lens":
         """For the picture turned a quarter clockwise."""
-        size, (p1, p2) = (self.size[1], self.size[0]), self.tangential
+        size = (self.size[1], self.size[0])
+        p1, p2 = self.tangential
         return Lens(size, self.fy, self.fx, self.size[0] - self.cy, self.cx, self.radial, (p2, -p1), self.fisheye)
 
     def pinhole(self, size: Size) -> Cameras:
@@ -66,7 +67,8 @@ class Lens:
 
     def source_pixels(self, pinhole: Cameras) -> Float[Tensor, "1 2 height width"]:
         """Where each pixel of a pinhole camera in the same place falls in this lens's picture."""
-        bent, straight = intrinsic_matrix(self.intrinsics), intrinsic_matrix(pinhole.intrinsics[0].tolist())
+        bent = intrinsic_matrix(self.intrinsics)
+        straight = intrinsic_matrix(pinhole.intrinsics[0].tolist())
         # OpenCV counts pixels from their centres.
         straight[:2, 2] -= 0.5
         radial = (*self.radial, *[0.0] * 6)[:6]

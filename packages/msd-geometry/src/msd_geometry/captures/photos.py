@@ -100,7 +100,8 @@ def open_photos(name: str, paths: Sequence[Path]) -> Capture:
     refuse_too_many(name, len(paths))
     frames = []
     for path in paths:
-        header, lens = read_header(path), None
+        header = read_header(path)
+        lens = None
         if header.focal_35mm and 8 <= header.focal_35mm <= 1000:
             lens = Lens.centred(header.size, header.focal_35mm / _FULL_FRAME_DIAGONAL * math.hypot(*header.size))
         frames.append(Frame(str(path), header.size, partial(read_photo, path), lens, independent=True))
@@ -119,11 +120,14 @@ def open_listed(name: str, source: Path, listed: Sequence[Listed]) -> Capture:
 
 
 def _posed_frame(source: Path, entry: Listed) -> Frame:
-    header, lens, pose = read_header(entry.image), entry.lens, entry.world_from_camera
+    header = read_header(entry.image)
+    lens = entry.lens
+    pose = entry.world_from_camera
     # COLMAP and nerfstudio ignore EXIF, so their cameras describe the stored pixels and must turn with them.
     turns = header.turns if same_shape(lens.size, header.stored_size) else 0
     for _ in range(turns):
-        lens, pose = lens.turned(), pose @ _UNTURNED_FROM_TURNED
+        lens = lens.turned()
+        pose = pose @ _UNTURNED_FROM_TURNED
     if not same_shape(lens.size, header.size):
         raise InputError(
             f"{entry.image}: {header.size[1]}x{header.size[0]} is not the shape that {source} states, "

@@ -103,7 +103,8 @@ def entry_poses(path: Path, entries: Sequence[Entry]) -> Poses:
 def open_transforms(name: str, path: Path) -> Capture:
     with blaming(path):
         content = TransformsFile.model_validate(json.loads(read_text(path)))
-    entries, listed = content.entries(), []
+    entries = content.entries()
+    listed = []
     for index, (entry, pose) in enumerate(zip(entries, entry_poses(path, entries), strict=True)):
         if not entry.file_path:
             raise InputError(f"{path}: frame {index} has no file_path")

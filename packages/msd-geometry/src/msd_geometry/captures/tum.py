@@ -41,7 +41,8 @@ def open_tum(name: str, folder: Path) -> Capture:
     if (folder / "groundtruth.txt").exists():
         pose_times, poses = read_trajectory(folder / "groundtruth.txt")
     elif len(images) == 1:
-        pose_times, poses = times, make_poses(np.eye(3), np.zeros((1, 3)))
+        pose_times = times
+        poses = make_poses(np.eye(3), np.zeros((1, 3)))
     else:
         return replace(open_photos(name, images), notes=(f"{folder} has no groundtruth.txt; only its colour is used.",))
     has_pose = _nearest(pose_times, times)[1] <= POSE_SECONDS
@@ -86,10 +87,13 @@ def _nearest(times: NDArray[np.float64], wanted: NDArray[np.float64]) -> tuple[N
 def _lens(folder: Path, image: Path) -> tuple[Lens, str]:
     """The format states none, so it comes from `calibration.txt`, or from the sensor's name."""
     if (path := folder / "calibration.txt").exists():
-        size, source, (fx, fy, cx, cy) = read_header(image).size, str(path), parse_numbers(path, read_rows(path), 4)[0]
+        size = read_header(image).size
+        source = str(path)
+        fx, fy, cx, cy = parse_numbers(path, read_rows(path), 4)[0]
     else:
         named = re.search(r"(?:freiburg|\bfr)([123])", f"{read_text(folder / 'rgb.txt')[:500]} {folder.resolve().name}")
-        size, (fx, fy, cx, cy) = _SENSOR_SIZE, _SENSORS[named and named[1]]
+        size = _SENSOR_SIZE
+        fx, fy, cx, cy = _SENSORS[named and named[1]]
         source = (
             f"TUM's freiburg{named[1]}" if named else "a Kinect's; for others, write `fx fy cx cy` in calibration.txt"
         )

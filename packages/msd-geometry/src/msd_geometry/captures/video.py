@@ -24,7 +24,8 @@ _CONTAINERS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,gif,ogg
 
 class Video:
     def __init__(self, path: Path) -> None:
-        self._path, self._reformatter = path, VideoReformatter()
+        self._path = path
+        self._reformatter = VideoReformatter()
         self._decoded: Iterator[av.VideoFrame] = iter(())
         self._position: int | None = None
         with blaming(f"{path}: cannot be read as a video", av.FFmpegError):
@@ -36,13 +37,16 @@ class Video:
                 raise ValueError("it has no picture stream that FFmpeg can decode")
             if stream.codec_context.width * stream.codec_context.height > LARGEST_IMAGE:
                 raise ValueError(f"its frames are larger than the limit of {LARGEST_IMAGE // 10**6} megapixels")
-            self._stream, stream.codec_context.thread_type = stream, "AUTO"
+            self._stream = stream
+            stream.codec_context.thread_type = "AUTO"
             self._counted = self._container.format.name == "avi"
             self._times, self._keyframes = self._index()
             first = self._decode(0)
         # A video that was cut between keyframes starts with packets that cannot be decoded.
-        lost, self._position = self._position or 0, None
-        self._times, self._keyframes = self._times[lost:], [max(0, keyframe - lost) for keyframe in self._keyframes]
+        lost = self._position or 0
+        self._position = None
+        self._times = self._times[lost:]
+        self._keyframes = [max(0, keyframe - lost) for keyframe in self._keyframes]
         self._sideways, self._flips = _orientation(first)
         stored = first.height, round(first.width * (stream.sample_aspect_ratio or 1))
         self.size = stored[::-1] if self._sideways else stored

@@ -96,7 +96,8 @@ def _transforms(path: Path, content: TransformsFile) -> CameraFile:
 
 
 def _nerfstudio_path(path: Path, content: _PathFile) -> CameraFile:
-    cameras, size = content.camera_path, (content.render_height, content.render_width)
+    cameras = content.camera_path
+    size = (content.render_height, content.render_width)
     matrices = square_matrices([np.reshape(camera.camera_to_world, (-1, 4)).tolist() for camera in cameras])
     poses = rigid_poses(matrices, [f"camera {index}" for index in range(len(cameras))], path) * FLIP_Y_AND_Z
     lenses = [Lens.centred(size, size[0] / 2 / math.tan(math.radians(camera.fov) / 2)) for camera in cameras]

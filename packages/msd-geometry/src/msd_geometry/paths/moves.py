@@ -26,7 +26,8 @@ Channel = Array | float
 
 GLIDE = 0.6
 """The share of its speed that the observed camera keeps from each frame to the next."""
-LONGEST_GLIDE, WIDEST_GLIDE = 0.02, math.radians(2)
+LONGEST_GLIDE = 0.02
+WIDEST_GLIDE = math.radians(2)
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,11 @@ def ease(share: Array) -> Array:
 
 
 def _spiral(share: Array, subject: float) -> Offsets:
-    radius, angle = 0.16 * share**0.75, 3 * np.pi * share
-    right, up, forward = radius * np.sin(angle), 0.6 * radius * (1 - np.cos(angle)) / 2, 0.15 * share
+    radius = 0.16 * share**0.75
+    angle = 3 * np.pi * share
+    right = radius * np.sin(angle)
+    up = 0.6 * radius * (1 - np.cos(angle)) / 2
+    forward = 0.15 * share
     yaw, pitch = (np.degrees(np.arctan2(-offset, max(subject, 0.5) - forward)) for offset in (right, up))
     return Offsets(right, up, forward, yaw, pitch)
 
@@ -94,7 +98,8 @@ def find_preset(name: str) -> str | None:
 def preset_move(name: str, frames: int, stage: Stage) -> Move:
     """Each leg starts and ends at rest. A return leg passes through the very cameras of the one before."""
     legs = _LEGS.get(name, 1)
-    leg, frame = max(1, frames // legs), np.arange(1, frames + 1)
+    leg = max(1, frames // legs)
+    frame = np.arange(1, frames + 1)
     progress = np.where(frame <= leg * legs, leg - np.abs(frame % (2 * leg) - leg), 0)
     return Move(_SHAPES[name](ease(progress / leg), stage.subject_depth / stage.depth), progress)
 
@@ -158,7 +163,9 @@ class Keyframes(Settings):
 
 
 def move_cameras(move: Move, stage: Stage) -> Cameras:
-    offsets, axes, count = move.offsets, stage.level_axes.numpy(), len(move.progress)
+    offsets = move.offsets
+    axes = stage.level_axes.numpy()
+    count = len(move.progress)
     start = stage.opening.world_from_camera[-1].numpy()
 
     def about(axis: Array, degrees: Channel) -> Rotation:
@@ -166,7 +173,8 @@ def move_cameras(move: Move, stage: Stage) -> Cameras:
 
     shift = np.column_stack([np.broadcast_to(each, count) for each in (offsets.right, -offsets.up, offsets.forward)])
     turn, drift = _glide(stage, move.progress)
-    orbit, subject = about(-axes[:, 1], offsets.orbit), start[:3, 3] + stage.subject_depth * start[:3, 2]
+    orbit = about(-axes[:, 1], offsets.orbit)
+    subject = start[:3, 3] + stage.subject_depth * start[:3, 2]
     centres = subject + orbit.apply(start[:3, 3] + drift + stage.depth * shift @ axes.T - subject)
     aim = about(axes[:, 1], offsets.yaw) * about(axes[:, 0], offsets.pitch) * about(start[:3, 2], offsets.roll)
     rotations = (orbit * aim * turn).as_matrix() @ start[:3, :3]
@@ -177,7 +185,8 @@ def move_cameras(move: Move, stage: Stage) -> Cameras:
 
 def key_for(pose: Tensor, stage: Stage, near: Key, frame: int) -> Key:
     """The key that puts the camera at `pose`. It keeps the orbit and zoom of `near`, and turns least from it."""
-    names, fixed = ("right", "up", "forward", "yaw", "pitch", "roll"), {"orbit": near.orbit, "zoom": near.zoom}
+    names = ("right", "up", "forward", "yaw", "pitch", "roll")
+    fixed = {"orbit": near.orbit, "zoom": near.zoom}
 
     def miss(values: Array) -> Array:
         offsets = Offsets(**dict(zip(names, values, strict=True)), **fixed)
@@ -192,7 +201,8 @@ def key_for(pose: Tensor, stage: Stage, near: Key, frame: int) -> Key:
 def _glide(stage: Stage, progress: NDArray[np.intp]) -> tuple[Rotation, Array]:
     """A video's camera coasts to rest as the move begins. Photos are too far apart to have a speed."""
     before, last = stage.opening.world_from_camera[[-min(2, len(stage.opening)), -1]].numpy()
-    spin, step = Rotation.from_matrix(last[:3, :3] @ before[:3, :3].T).as_rotvec(), last[:3, 3] - before[:3, 3]
+    spin = Rotation.from_matrix(last[:3, :3] @ before[:3, :3].T).as_rotvec()
+    step = last[:3, 3] - before[:3, 3]
     travelled = GLIDE * (1 - GLIDE**progress) / (1 - GLIDE)
     if np.linalg.norm(spin) > WIDEST_GLIDE or np.linalg.norm(step) > LONGEST_GLIDE * stage.depth:
         travelled *= 0

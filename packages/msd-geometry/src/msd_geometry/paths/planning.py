@@ -100,7 +100,8 @@ def _follow_file(
             raise InputError(f"--amount: {file.path} is followed where it lies; add --anchor start to scale it")
         through = f", through {DATAPARSER}" if undo else ""
         return Plan(cameras, (f"Path: {file.kind} cameras in the capture's world{through}.", *notes))
-    poses, start = cameras.world_from_camera, stage.opening.world_from_camera[-1:]
+    poses = cameras.world_from_camera
+    start = stage.opening.world_from_camera[-1:]
     moved = umeyama(poses[:1], start, amount * stage.depth / file.usual_depth)(poses)
 
     def shrunk(share: float) -> Cameras:
@@ -119,7 +120,8 @@ def _zooms(cameras: Cameras) -> Tensor:
 def _timed_cameras(file: CameraFile, last: Cameras, frames: int, fps: float) -> tuple[Cameras, tuple[str, ...]]:
     """One camera a frame if they fit. More are played at their own speed, or slower if that would end early."""
     count = len(file.world_from_camera)
-    places, notes = np.arange(min(count, frames), dtype=float), _cut_note(frames, count, "cameras")
+    places = np.arange(min(count, frames), dtype=float)
+    notes = _cut_note(frames, count, "cameras")
     if count > frames and file.seconds is not None:
         seconds = file.seconds - file.seconds[0]
         played = min(seconds[-1], (frames - 1) / fps)

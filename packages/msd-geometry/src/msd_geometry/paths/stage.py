@@ -51,7 +51,8 @@ class Stage:
 
 class ClearanceTest:
     def __init__(self, stage: Stage) -> None:
-        self._tree, self._start = KDTree(stage.surfaces.numpy()), stage.opening.centres[-1:]
+        self._tree = KDTree(stage.surfaces.numpy())
+        self._start = stage.opening.centres[-1:]
         self._needed = min(CLEARANCE * stage.depth, 0.6 * self._distance(self._start))
 
     def __call__(self, poses: Poses) -> bool:
@@ -67,7 +68,8 @@ class ClearanceTest:
 def survey(views: Views, opening: Cameras) -> Stage:
     """`opening` must be in the world of `views`."""
     size = limited_size(views.cameras.size, SURFACE_PIXELS)
-    depth, cameras = F.interpolate(views.depth[:, None], size, mode="nearest-exact")[:, 0], views.cameras.resized(size)
+    depth = F.interpolate(views.depth[:, None], size, mode="nearest-exact")[:, 0]
+    cameras = views.cameras.resized(size)
     confidence = torch.ones_like(depth)
     if views.confidence is not None:
         confidence = F.interpolate(views.confidence[:, None], size, mode="nearest-exact")[:, 0].float()
@@ -76,7 +78,8 @@ def survey(views: Views, opening: Cameras) -> Stage:
     points = cameras.unproject(depth)
     apart = (cameras.world_from_camera - opening.world_from_camera[-1]).square().sum((1, 2))
     last = depth[int(torch.where(depth.flatten(1).any(1), apart, torch.inf).argmin())]
-    unit, middle = scene_depth(last), last[size[0] // 3 : -size[0] // 3, size[1] // 3 : -size[1] // 3]
+    unit = scene_depth(last)
+    middle = last[size[0] // 3 : -size[0] // 3, size[1] // 3 : -size[1] // 3]
     subject = min(float(middle[middle > 0].quantile(0.25)), 2 * unit) if middle.any() else unit
     up = _up(
         opening.world_from_camera[-1, :3, :3], cameras, _flat_normals(points, (depth > 0) & (confidence > 0.8)), unit

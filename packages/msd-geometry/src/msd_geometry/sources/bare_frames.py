@@ -24,7 +24,8 @@ def source_for_bare_frames(in_use: GeometrySource | None, name: str, device: tor
 
 def depth_of_frames(frames: Views, source: GeometrySource, unit: float) -> Views:
     """The frames with whole depth. Theirs may be 0 anywhere, and where it is not, it fixes the scale."""
-    cameras, images = frames.cameras, frames.images.cpu()
+    cameras = frames.cameras
+    images = frames.images.cpu()
     listed = [
         Frame(
             f"generated frame {index}", cameras.size, partial(_resized, images[index]), Lens(cameras.size, *lens), pose
@@ -32,7 +33,8 @@ def depth_of_frames(frames: Views, source: GeometrySource, unit: float) -> Views
         for index, (lens, pose) in enumerate(zip(cameras.intrinsics.tolist(), cameras.world_from_camera, strict=True))
     ]
     observation = Observation(Capture("the generated frames", listed), range(len(listed)))
-    depth, known = source.measure(observation, cameras.size).depth.to(frames.depth), frames.depth > 0
+    depth = source.measure(observation, cameras.size).depth.to(frames.depth)
+    known = frames.depth > 0
     scale = (frames.depth / depth)[known].median() if known.any() else unit / scene_depth(depth)
     return replace(frames, depth=depth * scale)
 

@@ -75,7 +75,8 @@ def _smooth_rows(planes: NDArray[np.float64], links: Plane) -> None:
     carried = np.zeros(width)
     for y in range(planes.shape[1]):
         for x in range(width):
-            left, right = links[y, x - 1] if x else 0.0, links[y, x] if x < width - 1 else 0.0
+            left = links[y, x - 1] if x else 0.0
+            right = links[y, x] if x < width - 1 else 0.0
             pivot = 1 + left + right - left * carried[x - 1]
             carried[x] = right / pivot
             for plane in range(len(planes)):
@@ -96,7 +97,8 @@ def enlarge_planes(
 
 
 def _enlarge(planes: Tensor, image: Tensor) -> Tensor:
-    (_, height, width), (_, rows, columns) = image.shape, planes.shape
+    _, height, width = image.shape
+    _, rows, columns = planes.shape
     enlarged = F.interpolate(planes[None], (height, width), mode="bilinear")[0]
     spread = cv2.morphologyEx(planes[0].numpy(), cv2.MORPH_GRADIENT, np.ones((3, 3)))
     edges = F.interpolate((torch.from_numpy(spread) / planes[0])[None, None], (height, width), mode="nearest-exact")

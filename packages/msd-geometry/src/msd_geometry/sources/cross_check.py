@@ -93,15 +93,22 @@ def _vote(
     limits: Array,
 ) -> Array:
     """For each point, the witnesses that see it, that see another colour there, and that see through it."""
-    votes, (_, height, width, facts) = np.zeros(points.shape, np.float32), tables.shape
+    votes = np.zeros(points.shape, np.float32)
+    _, height, width, facts = tables.shape
     cells, inverse = np.empty(BATCH, np.int32), np.empty(BATCH, np.float32)
-    one, clipped, (nearer, stray_most, far) = np.float32(1), np.float32(CLIPPED), limits
+    one = np.float32(1)
+    clipped = np.float32(CLIPPED)
+    nearer, stray_most, far = limits
     for witness, other in enumerate(others):
-        pose, (fx, fy, cx, cy), table = transfer[witness], lenses[witness], tables[other].reshape(-1)
+        pose = transfer[witness]
+        fx, fy, cx, cy = lenses[witness]
+        table = tables[other].reshape(-1)
         (xx, xy, xz, x0), (yx, yy, yz, y0), (zx, zy, zz, z0) = pose[0], pose[1], pose[2]
         gain = gains[witness, 0], gains[witness, 1], gains[witness, 2]
         for first in range(0, points.shape[1], BATCH):
-            xs, ys, zs = points[0, first : first + BATCH], points[1, first:], points[2, first:]
+            xs = points[0, first : first + BATCH]
+            ys = points[1, first:]
+            zs = points[2, first:]
             for i in range(len(xs)):
                 x, y, z = xs[i], ys[i], zs[i]
                 depth = zx * x + zy * y + zz * z + z0
@@ -114,7 +121,8 @@ def _vote(
                 if cells[i] < 0:
                     continue
                 # Unsigned, which spares every look-up the test for a negative index.
-                at, point = np.uint32(cells[i] * facts), np.uint32(first + i)
+                at = np.uint32(cells[i] * facts)
+                point = np.uint32(first + i)
                 weight, furthest = table[at + 8], table[at + 4]
                 if weight == 0 or (nearer * inverse[i] + far) * furthest < one:
                     continue
@@ -125,6 +133,7 @@ def _vote(
                     highest = one if colour > clipped else colour * gain[channel]
                     stray = max(stray, table[at + 1 + channel] - highest)
                     stray = max(stray, min(colour * gain[channel], clipped) - table[at + 5 + channel])
-                through, recoloured = table[at] * (inverse[i] - far) > nearer, stray > stray_most
+                through = table[at] * (inverse[i] - far) > nearer
+                recoloured = stray > stray_most
                 votes[2 if through else int(recoloured), point] += weight if through and not recoloured else one
     return votes

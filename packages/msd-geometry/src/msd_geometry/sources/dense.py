@@ -83,7 +83,8 @@ def _agree(
     """The view's inverse depth averaged with that of the neighbours which agree; where enough do; and its error."""
     if not others:
         return inverse[view].numpy().copy(), np.zeros(cameras.size, bool), np.ones(cameras.size, np.float32)
-    here, there = cameras[[view]], cameras[others]
+    here = cameras[[view]]
+    there = cameras[others]
     points = here.unproject(1 / inverse[[view]])
     projected = there.project(points)
     their_depth = 1 / sample_images(inverse[others, None], projected[:, :2], "nearest")

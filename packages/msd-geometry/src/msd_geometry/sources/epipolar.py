@@ -49,7 +49,8 @@ def _fit(
     first, second = intrinsics[matches.first], intrinsics[matches.second]
     source = (matches.first_pixel - first[:, 2:]) / first[:, :2]
     target = (matches.second_pixel - second[:, 2:]) / second[:, :2]
-    ray, move = relative[..., 0] * source[:, :1] + relative[..., 1] * source[:, 1:] + relative[..., 2], relative[..., 3]
+    ray = relative[..., 0] * source[:, :1] + relative[..., 1] * source[:, 1:] + relative[..., 2]
+    move = relative[..., 3]
     offset, slope = (vector[:, :2] - target * vector[:, 2:] for vector in (ray, move))
     steepness = np.einsum("ij,ij->i", slope, slope)
     if inverse_depth is None:
@@ -68,7 +69,9 @@ def adjust_cameras(
 
     `slack` says how far each may turn (radians), move (world units) and, all together, zoom (log) for a pixel's cost.
     """
-    count, poses, intrinsics = len(cameras), cameras.world_from_camera.numpy(), cameras.intrinsics.numpy()
+    count = len(cameras)
+    poses = cameras.world_from_camera.numpy()
+    intrinsics = cameras.intrinsics.numpy()
     scales = np.repeat(slack[:2], 3)
 
     def moved(twists: Array) -> Array:
@@ -78,17 +81,21 @@ def adjust_cameras(
     def zoomed(zoom: float) -> Array:
         return np.asarray(intrinsics * np.exp(np.array([1, 1, 0, 0]) * zoom * slack[2]))
 
-    state, nudges = np.zeros(6 * count + 1), _STEP * np.eye(6)
+    state = np.zeros(6 * count + 1)
+    nudges = _STEP * np.eye(6)
     columns = np.c_[6 * matches.first[:, None] + range(6), 6 * matches.second[:, None] + range(6)]
     columns = np.c_[columns, np.full(len(matches), len(state) - 1)]
     point = np.unique(matches.point, return_inverse=True)[1]
-    free, start = inverse_depth is None, fit_matches(cameras, matches)
+    free = inverse_depth is None
+    start = fit_matches(cameras, matches)
     if inverse_depth is None:
         weight = start.sensitivity**2 + 1e-30
         inverse_depth = (np.bincount(point, weight * start.inverse_depth) / np.bincount(point, weight))[point]
     for iteration in range(ITERATIONS):
         twists = state[:-1].reshape(count, 6)
-        now, lens, nudged = moved(twists), zoomed(state[-1]), [moved(twists + nudge) for nudge in nudges]
+        now = moved(twists)
+        lens = zoomed(state[-1])
+        nudged = [moved(twists + nudge) for nudge in nudges]
         fit = _fit(now, now, lens, matches, inverse_depth)
         trials = [
             *product(nudged, [now], [lens]),
@@ -98,8 +105,10 @@ def adjust_cameras(
         slopes = np.stack([_fit(*trial, matches, inverse_depth).miss - fit.miss for trial in trials], 2) / _STEP
         # The tolerance starts wide, so that a camera which is far off is not taken for an outlier.
         weight = 1 / np.hypot(1, fit.error / (ROBUST_PIXELS * max(1, 8 / 2**iteration)))[:, None]
-        by_camera, miss = _sparse(slopes * weight[..., None], columns, len(state)), (fit.miss * weight).ravel()
-        normal, gradient = (by_camera.T @ by_camera).toarray() + np.eye(len(state)), by_camera.T @ miss + state
+        by_camera = _sparse(slopes * weight[..., None], columns, len(state))
+        miss = (fit.miss * weight).ravel()
+        normal = (by_camera.T @ by_camera).toarray() + np.eye(len(state))
+        gradient = by_camera.T @ miss + state
         if not free:
             state -= np.linalg.solve(normal, gradient)
             continue
@@ -107,7 +116,8 @@ def adjust_cameras(
         unit = _STEP * slack[0] / slack[1]
         slope = (_fit(now, now, lens, matches, inverse_depth + unit).miss - fit.miss) * weight / _STEP
         by_depth = _sparse(slope[..., None], point[:, None], point.max() + 1)
-        coupling, stiffness = (by_depth.T @ by_camera).toarray(), np.bincount(point, (slope**2).sum(1)) + 1
+        coupling = (by_depth.T @ by_camera).toarray()
+        stiffness = np.bincount(point, (slope**2).sum(1)) + 1
         pull = np.bincount(point, (slope * fit.miss * weight).sum(1)) / stiffness
         step = np.linalg.solve(normal - coupling.T @ (coupling / stiffness[:, None]), gradient - coupling.T @ pull)
         state -= step

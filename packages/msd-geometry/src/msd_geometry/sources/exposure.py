@@ -15,11 +15,14 @@ FEWEST_SHARED = 100
 
 def measure_exposure(views: Views) -> Views:
     """From the colours of the surfaces that pairs of views share."""
-    count, size = len(views.cameras), limited_size(views.cameras.size, PIXELS)
-    cameras, images = views.cameras.resized(size), resize_images(views.images, size)
+    count = len(views.cameras)
+    size = limited_size(views.cameras.size, PIXELS)
+    cameras = views.cameras.resized(size)
+    images = resize_images(views.images, size)
     depth = F.interpolate(views.depth[:, None], size, mode="nearest-exact")
     planes = torch.cat([images, depth * ((images.amin(1, True) > 0.03) & (images.amax(1, True) < 0.97))], 1)
-    weights, ratios = torch.zeros(count, count), torch.zeros(count, count, 3)
+    weights = torch.zeros(count, count)
+    ratios = torch.zeros(count, count, 3)
     for view, points in enumerate(cameras.unproject(planes[:, 3])):
         projected = cameras.project(points[None])
         colour, their_depth = sample_images(planes, projected[:, :2], "nearest").split([3, 1], 1)
@@ -29,7 +32,8 @@ def measure_exposure(views: Views) -> Views:
         ratios[view] = each.nanmedian(2).values.log().nan_to_num()
         weights[view] = (shared.sum((1, 2)) - FEWEST_SHARED).clamp(min=0) / PIXELS
     # Least squares on exposure[j] - exposure[i] = ratio[i, j], with a slight pull to 0 for views that overlap none.
-    links, pulls = (weights + weights.T).double(), (weights[..., None] * ratios).double()
+    links = (weights + weights.T).double()
+    pulls = (weights[..., None] * ratios).double()
     return replace(
         views, exposure=torch.linalg.solve((links.sum(1) + 1e-3).diag() - links, pulls.sum(0) - pulls.sum(1))
     )

@@ -63,7 +63,8 @@ class Matches:
 
     def correspondences(self, most: int | None) -> Correspondences:
         """Each pair's strongest matches, from either side. There must be a pair."""
-        columns, starts = [], np.cumsum([0, *map(len, self.keypoints)])
+        columns = []
+        starts = np.cumsum([0, *map(len, self.keypoints)])
         for pair, both in self.pairs.items():
             for (first, second), rows in ((pair, both), (pair[::-1], both[:, ::-1])):
                 here, there = rows[np.argsort(rows[:, 0])[:most]].T
@@ -118,7 +119,8 @@ def _features(picture: NDArray[np.uint8]) -> tuple[Array, Tensor]:
 def _mutual_matches(first: Tensor, second: Tensor) -> Indices:
     if min(len(first), len(second)) < 2:
         return np.zeros((0, 2), np.intp)
-    similarity, rows = (first @ second.T).numpy(), np.arange(len(first))
+    similarity = (first @ second.T).numpy()
+    rows = np.arange(len(first))
     nearest = similarity.argmax(1)
     best = similarity[rows, nearest]
     mutual = best == similarity.max(0)[nearest]

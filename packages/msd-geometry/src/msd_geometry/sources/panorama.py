@@ -25,7 +25,9 @@ class Panorama:
 
 def solve_panorama(observation: Observation) -> Panorama:
     """For the largest group of frames that matches connect. There must be a matched pair."""
-    capture, size, matches = observation.capture, observation.feature_size, observation.matches
+    capture = observation.capture
+    size = observation.feature_size
+    matches = observation.matches
     intrinsics = torch.cat([capture.pinhole(capture.frames[frame], size).intrinsics for frame in observation.frames])
     rotations = _chain_rotations(matches, intrinsics.numpy())
     pairs = {pair: rows for pair, rows in matches.pairs.items() if pair[0] in rotations}
@@ -39,7 +41,8 @@ def solve_panorama(observation: Observation) -> Panorama:
         return Panorama(Placement({}, {}, "nothing"), np.inf)
     frames = {}
     for view in rotations:
-        frame, lens = observation.frames[view], Lens(size, *cameras.intrinsics[view].tolist())
+        frame = observation.frames[view]
+        lens = Lens(size, *cameras.intrinsics[view].tolist())
         frames[frame] = placed_frame(capture, frame, cameras.world_from_camera[view], lens)
     return Panorama(Placement(frames, dict.fromkeys(frames, 1.0), "rotations alone"), float(np.quantile(errors, 0.9)))
 

@@ -13,7 +13,8 @@ from msd_geometry.sources.interface import Observation
 
 def lens_groups(observation: Observation) -> list[int]:
     """One number for the frames that seem to share a lens: those of one shape and one stated focal length."""
-    capture, groups = observation.capture, dict[tuple[float, ...], int]()
+    capture = observation.capture
+    groups = dict[tuple[float, ...], int]()
     frames = [capture.frames[frame] for frame in observation.frames]
     focals = [float(capture.pinhole(frame, (100, 100)).intrinsics[0, 0]) for frame in frames]
     keys = [
@@ -29,7 +30,8 @@ def is_plausible_focal(focal: float, size: Size) -> bool:
 
 def placed_frame(capture: Capture, index: int, world_from_camera: Float64[Tensor, "4 4"], lens: Lens) -> Frame:
     """`lens` describes the frame as the capture shows it, which may be a crop of the frame's own picture."""
-    frame, shown = capture.frames[index], lens.resized(capture.size)
+    frame = capture.frames[index]
+    shown = lens.resized(capture.size)
     if not same_shape(frame.size, capture.size):
         scale = min(frame.size[0] / capture.size[0], frame.size[1] / capture.size[1])
         shown = replace(Lens.centred(frame.size, scale * shown.fx), radial=shown.radial)

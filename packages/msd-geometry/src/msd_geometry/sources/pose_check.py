@@ -40,7 +40,8 @@ def check_poses(observation: Observation, with_depth: bool) -> None:
     """Reproject feature matches through the capture's cameras, and its depth if that is to be used."""
     if not observation.matches.pairs or len(matches := observation.matches.flat) < FEWEST_MATCHES:
         return
-    cameras, name = observation.cameras(observation.feature_size), observation.capture.name
+    cameras = observation.cameras(observation.feature_size)
+    name = observation.capture.name
     diagonal = float(np.hypot(*cameras.size))
     pixels = float(np.hypot(*observation.capture.size)) / diagonal
 
@@ -67,11 +68,13 @@ def check_poses(observation: Observation, with_depth: bool) -> None:
         column, row = matches.first_pixel.astype(int).T
         depth = observation.capture.depth(observation.frames, cameras.size).numpy()
         depth = depth[matches.first, row.clip(0, cameras.size[0] - 1), column.clip(0, cameras.size[1] - 1)]
-        inverse, fit = 1 / np.where(depth > 0, depth, np.inf).astype(float), fit_matches(cameras, matches)
+        inverse = 1 / np.where(depth > 0, depth, np.inf).astype(float)
+        fit = fit_matches(cameras, matches)
         telling = (depth > 0) & (fit.sensitivity * np.maximum(inverse, fit.inverse_depth) > 2)
         if telling.sum() >= FEWEST_MATCHES:
             factor = float(np.median(fit.inverse_depth[telling] / inverse[telling]))
-            given, scaled = error(cameras, inverse, telling), error(cameras, factor * inverse, telling)
+            given = error(cameras, inverse, telling)
+            scaled = error(cameras, factor * inverse, telling)
             # The distance between two neighbouring cameras can be off by much, and that of many cannot.
             slack = 1.3 if len(cameras) >= 6 else 4
             if given > 3 * HARMLESS * diagonal and scaled < CONVINCING * given and not 1 / slack < factor < slack:

@@ -71,7 +71,9 @@ def reconstruct(
 def reconstruct_held(
     observation: Observation, source: GeometrySource, observed: Sequence[int], size: Size
 ) -> Reconstruction:
-    capture, poses_from, unit = observation.capture, "the capture", None
+    capture = observation.capture
+    poses_from = "the capture"
+    unit = None
     if capture.posed(observation.frames):
         check_poses(observation, isinstance(source, OwnDepth))
     else:
@@ -82,10 +84,13 @@ def reconstruct_held(
                 f"{capture.name}: cameras were found for only {len(placed)} of the {len(observed)} observed frames, "
                 "which may be blurred, blank or cut between shots; choose others with --from"
             )
-        observed, poses_from, unit = placed, placement.method, placement.depths[placed[-1]]
+        observed = placed
+        poses_from = placement.method
+        unit = placement.depths[placed[-1]]
         observation = observation.placed(placement)
     views = source.measure(observation, size)
-    capture, frames = observation.capture, list(observation.frames)
+    capture = observation.capture
+    frames = list(observation.frames)
     usable = capture.usable(frames, size)
     if not (usable & (views.depth > 0)).any():
         raise InputError(f"{capture.name}: its masks leave nothing to remember; black marks what to leave out")

@@ -55,7 +55,8 @@ class Stereo:
     def measure(self, observation: Observation, size: Size) -> Views:
         _refuse_one_frame(observation)
         capture, frames = observation.capture, observation.frames
-        images, given = capture.images(frames, size), observation.cameras(observation.feature_size)
+        images = capture.images(frames, size)
+        given = observation.cameras(observation.feature_size)
         cameras = given.relative_to(given)
         sparse = _sparse_depths(cameras, observation.matches.flat) if observation.matches.pairs else None
         if sparse is None:

@@ -86,7 +86,9 @@ def _options(degrees: float, count: int) -> pycolmap.IncrementalPipelineOptions:
     options.ba_global_function_tolerance = options.ba_local_function_tolerance = 1e-4
     mapper, triangulation = options.mapper, options.triangulation
     # COLMAP's defaults refuse a walk straight ahead, and throw away a video's distant points.
-    mapper.init_min_tri_angle, mapper.init_max_forward_motion, mapper.init_min_num_inliers = degrees, 1.0, 60
+    mapper.init_min_tri_angle = degrees
+    mapper.init_max_forward_motion = 1.0
+    mapper.init_min_num_inliers = 60
     # At the default of 4 px, a wrong turn between the first two views of a slow walk passes for parallax.
     mapper.init_max_error = 0.8
     mapper.filter_min_tri_angle = triangulation.min_angle = degrees / 16
@@ -118,7 +120,8 @@ def _mean_error(model: pycolmap.Reconstruction) -> float:
 def _placement(observation: Observation, model: pycolmap.Reconstruction) -> Placement | None:
     frames, depths = {}, {}
     for image in map(model.image, model.reg_image_ids()):
-        matrix, (focal, cx, cy, k1) = image.cam_from_world().matrix(), model.camera(image.camera_id).params.tolist()
+        matrix = image.cam_from_world().matrix()
+        focal, cx, cy, k1 = model.camera(image.camera_id).params.tolist()
         points = [model.point3D(point.point3D_id).xyz for point in image.get_observation_points2D()]
         if len(points) >= 10 and is_plausible_focal(focal, observation.feature_size):
             frame = observation.frames[image.image_id - 1]

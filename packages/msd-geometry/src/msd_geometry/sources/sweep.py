@@ -101,7 +101,9 @@ def _price_unseen(costs: Bytes, share: float) -> None:
     """A depth that no neighbour can see costs more than the pixel's best match and less than a mismatch."""
     width = costs.shape[2]
     for row in costs:
-        seen, total, price = np.zeros(width, np.uint16), np.zeros(width, np.uint16), np.full(width, UNSEEN, np.uint8)
+        seen = np.zeros(width, np.uint16)
+        total = np.zeros(width, np.uint16)
+        price = np.full(width, UNSEEN, np.uint8)
         for plane in range(len(row)):
             for x in range(width):
                 cost = row[plane, x]
@@ -120,7 +122,8 @@ def _semi_global(costs: Bytes, guide: NDArray[np.int16]) -> Plane:
 
     Volumes are [row, plane, column], so that a whole row takes each step at once. Paths along rows use the transpose.
     """
-    turned, (_, planes, _) = _transposed(costs), costs.shape
+    turned = _transposed(costs)
+    _, planes, _ = costs.shape
     total = np.zeros(turned.shape, np.int16)
     for down in (1, -1):
         _add_paths(turned, guide.T.copy(), down, 0, total)
@@ -146,19 +149,26 @@ def _add_paths(costs: Bytes, guide: NDArray[np.int16], down: int, right: int, to
     """Add the cost of the best path that reaches each pixel and plane by steps of (`down`, `right`)."""
     height, planes, width = costs.shape
     # The border of columns stays 0, which starts a path afresh. That of planes is out of reach.
-    paths, lows = np.zeros((2, planes + 2, width + 2), np.int16), np.zeros((2, width + 2), np.int16)
+    paths = np.zeros((2, planes + 2, width + 2), np.int16)
+    lows = np.zeros((2, width + 2), np.int16)
     paths[:, 0] = paths[:, -1] = OUT_OF_REACH
     leap = np.empty(width, np.int16)
     for y in range(height) if down > 0 else range(height - 1, -1, -1):
-        now, last, came_from = y % 2, 1 - y % 2, min(max(y - down, 0), height - 1)
-        low, lowest = lows[last, 1 - right :], lows[now, 1:]
+        now = y % 2
+        last = 1 - y % 2
+        came_from = min(max(y - down, 0), height - 1)
+        low = lows[last, 1 - right :]
+        lowest = lows[now, 1:]
         for x in range(width):
             # Depth jumps most readily where the picture has an edge.
             edge = abs(guide[y, x] - guide[came_from, min(max(x - right, 0), width - 1)])
-            leap[x], lowest[x] = low[x] + 2 * SLOPE_PENALTY + JUMP_PENALTY * 6 // (6 + edge), OUT_OF_REACH
+            leap[x] = low[x] + 2 * SLOPE_PENALTY + JUMP_PENALTY * 6 // (6 + edge)
+            lowest[x] = OUT_OF_REACH
         for plane in range(planes):
-            nearer, same = paths[last, plane, 1 - right :], paths[last, plane + 1, 1 - right :]
-            further, path = paths[last, plane + 2, 1 - right :], paths[now, plane + 1, 1:]
+            nearer = paths[last, plane, 1 - right :]
+            same = paths[last, plane + 1, 1 - right :]
+            further = paths[last, plane + 2, 1 - right :]
+            path = paths[now, plane + 1, 1:]
             for x in range(width):
                 beside = np.int16(min(nearer[x], further[x]) + SLOPE_PENALTY)
                 path[x] = costs[y, plane, x] + min(min(same[x], beside), leap[x]) - low[x]

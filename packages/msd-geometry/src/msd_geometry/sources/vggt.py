@@ -46,12 +46,14 @@ class _Prediction:
 
 class Vggt:
     def __init__(self, device: torch.device) -> None:
-        self._device, self._weights = device, os.environ.get(WEIGHTS_VARIABLE, WEIGHTS)
+        self._device = device
+        self._weights = os.environ.get(WEIGHTS_VARIABLE, WEIGHTS)
         self._latest: tuple[Tensor, _Prediction] | None = None
         self.name = f"VGGT ({self._weights})"
 
     def locate(self, observation: Observation) -> Placement:
-        capture, predicted = observation.capture, self._predict(observation)
+        capture = observation.capture
+        predicted = self._predict(observation)
         frames, depths = {}, {}
         for view, frame in enumerate(observation.frames):
             lens = Lens(predicted.cameras.size, *predicted.cameras.intrinsics[view].tolist())
@@ -60,7 +62,8 @@ class Vggt:
         return Placement(frames, depths, "VGGT")
 
     def measure(self, observation: Observation, size: Size) -> Views:
-        predicted, given = self._predict(observation), observation.cameras(size)
+        predicted = self._predict(observation)
+        given = observation.cameras(size)
         poses = predicted.cameras.world_from_camera
         similarity = umeyama(poses, given.world_from_camera, _scale_of_a_pan(observation, given, predicted))
         if not similarity.scale > 0:
@@ -93,14 +96,16 @@ class Vggt:
 
     @torch.no_grad()
     def _forward(self, images: Tensor, name: str) -> _Prediction:
-        size, on_gpu = (images.shape[2], images.shape[3]), self._device.type == "cuda"
+        size = (images.shape[2], images.shape[3])
+        on_gpu = self._device.type == "cuda"
         network = self.network().to(self._device)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=on_gpu and torch.cuda.is_bf16_supported()):
             output = network(images[None].to(self._device))
         network.to("cpu")  # its 5 GB are needed for sampling
         decode = import_module("vggt.utils.pose_enc").pose_encoding_to_extri_intri
         camera_from_world, matrices = (part[0].double().cpu() for part in decode(output["pose_enc"].float(), size))
-        depth, excess = output["depth"][0, ..., 0].float().cpu(), output["depth_conf"][0].float().cpu() - 1
+        depth = output["depth"][0, ..., 0].float().cpu()
+        excess = output["depth_conf"][0].float().cpu() - 1
         # VGGT puts pixel centres at whole numbers.
         intrinsics = matrices[:, [0, 1, 0, 1], [0, 1, 2, 2]] + torch.tensor([0, 0, 0.5, 0.5])
         focals = intrinsics[:, :2] / LONG_SIDE

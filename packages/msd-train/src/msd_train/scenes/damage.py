@@ -14,7 +14,10 @@ from msd_train.scenes.raycast import SKY_DEPTH
 
 def damage_views(views: Views, seed: str) -> Views:
     """Damage of a severity that the seed chooses; about one seed in seven leaves the views nearly clean."""
-    dice, count, size, device = Dice(f"{seed}/damage"), len(views.cameras), views.cameras.size, views.depth.device
+    dice = Dice(f"{seed}/damage")
+    count = len(views.cameras)
+    size = views.cameras.size
+    device = views.depth.device
     severity = 0.05 if dice.chance(0.15) else dice.uniform(0.2, 1)
 
     inverse = 1 / views.depth
@@ -52,7 +55,9 @@ def damage_views(views: Views, seed: str) -> Views:
 
 def _as_from_stereo(views: Views, sky: Tensor, dice: Dice) -> Views:
     """Stereo leaves the sky, silhouettes and patches unconfirmed. As the camera moves, they become holes."""
-    count, size, device = len(views.cameras), views.cameras.size, views.depth.device
+    count = len(views.cameras)
+    size = views.cameras.size
+    device = views.depth.device
     # Neighbouring views fail in much the same places.
     patches = dice.smooth_noise(1, size, dice.randint(4, 30)) + 0.5 * dice.smooth_noise(count, size, 40)
     inverse = torch.where(views.depth > 0, 1 / views.depth, 0)

@@ -16,10 +16,12 @@ Fault = Literal["wrong_depth", "misplaced_view", "moved_object"]
 
 def with_fault(views: Views, scene: Scene, fault: Fault, seed: str) -> Views:
     """`views` are the scene's first frames."""
-    dice, unit = Dice(f"{seed}/{fault}"), scene_depth(views.depth)
+    dice = Dice(f"{seed}/{fault}")
+    unit = scene_depth(views.depth)
     if fault == "misplaced_view":
         return _misplaced(views, dice)
-    points, (height, width) = views.cameras.unproject(views.depth), views.cameras.size
+    points = views.cameras.unproject(views.depth)
+    height, width = views.cameras.size
     spot = points[-1, :, dice.randint(height // 4, 3 * height // 4), dice.randint(width // 4, 3 * width // 4)]
     if fault == "moved_object":
         return _with_moved_objects(views, scene, spot, unit, dice)

@@ -18,7 +18,8 @@ def fly(dice: Dice, frames: int, size: Size, reach: float) -> Cameras:
         first, second = (torch.sin(math.tau * (time / period + dice.random())) for period in periods)
         return amplitude * (first + second) / 2
 
-    heading, style = dice.uniform(0, math.tau), dice.choices(["pan", "walk", "orbit"], [5, 3, 2])[0]
+    heading = dice.uniform(0, math.tau)
+    style = dice.choices(["pan", "walk", "orbit"], [5, 3, 2])[0]
     turn = dice.choice([-1, 1]) * time
     pitch = dice.uniform(-0.5, 0.05) + sway(dice.uniform(0.03, 0.3))
     if style == "pan":
@@ -26,12 +27,15 @@ def fly(dice: Dice, frames: int, size: Size, reach: float) -> Cameras:
         x, y = (sway(0.7 * reach * dice.uniform(0.2, 1)) for _ in range(2))
     elif style == "walk":
         along = reach * dice.uniform(0.4, 1) * torch.linspace(-1, 1, frames)
-        x, y = along * math.cos(heading), along * math.sin(heading)
+        x = along * math.cos(heading)
+        y = along * math.sin(heading)
         yaw = heading + dice.choice([0, 0, 0, 1.6, -1.6, math.pi]) + sway(dice.uniform(0.05, 0.8))
         pitch = pitch / 2
     else:
-        yaw, radius = heading + dice.uniform(0.006, 0.035) * turn, min(reach, 4) * dice.uniform(0.6, 1)
-        x, y = -radius * yaw.cos(), -radius * yaw.sin()
+        yaw = heading + dice.uniform(0.006, 0.035) * turn
+        radius = min(reach, 4) * dice.uniform(0.6, 1)
+        x = -radius * yaw.cos()
+        y = -radius * yaw.sin()
     shake = dice.choice([0, 0.004, 0.02])
     yaw, pitch = yaw + sway(shake, 4, 14), pitch + sway(shake, 4, 14)
     roll = sway(dice.choice([0.01, 0.05, 0.25])) + sway(shake, 4, 14)

@@ -47,7 +47,9 @@ class Layout:
         self, spot: Spot, base: float, size: tuple[float, float, float], material: Material, shape: Shape = "box"
     ) -> bool:
         x, y, yaw = spot
-        half, cos, sin = (size[0] / 2, size[1] / 2, size[2] / 2), math.cos(yaw), math.sin(yaw)
+        half = (size[0] / 2, size[1] / 2, size[2] / 2)
+        cos = math.cos(yaw)
+        sin = math.sin(yaw)
         for px, py, pz in self._route:
             local = (px - x) * cos + (py - y) * sin, (py - y) * cos - (px - x) * sin, pz - base - half[2]
             if all(abs(offset) < extent + 0.3 for offset, extent in zip(local, half, strict=True)):
@@ -102,7 +104,9 @@ def furnish_room(layout: Layout, reach: float) -> None:
         layout.add(wall, 0, (2 * length, 0.04, 0.1), layout.plain[0])
         _line_wall(layout, wall, length)
     for _ in range(dice.randint(1, 3)):
-        spot, width, depth = layout.anywhere(half_x - 1, half_y - 1), dice.uniform(0.8, 2), dice.uniform(0.6, 1.1)
+        spot = layout.anywhere(half_x - 1, half_y - 1)
+        width = dice.uniform(0.8, 2)
+        depth = dice.uniform(0.6, 1.1)
         layout.table(spot, width, depth, 0.75, dice.choice(layout.furniture[:2]))
         layout.clutter(spot, 0.75, width, depth)
         for _ in range(dice.randint(0, 2)):
@@ -116,19 +120,23 @@ def furnish_room(layout: Layout, reach: float) -> None:
 
 def _line_wall(layout: Layout, wall: Spot, half_length: float) -> None:
     """Counters, shelves, cupboards and pictures from one end of a wall to the other."""
-    dice, along = layout.dice, -half_length
+    dice = layout.dice
+    along = -half_length
     while along < half_length - 0.4:
         width = min(dice.uniform(0.7, 2.4), half_length - along)
-        middle, material = along + width / 2, dice.choice(layout.furniture)
+        middle = along + width / 2
+        material = dice.choice(layout.furniture)
         kind = dice.choices(["counter", "shelves", "cupboard", "bare"], [4, 3, 1.5, 2])[0]
         if kind == "counter":
-            spot, top = _beside(wall, middle, 0.28), dice.uniform(0.5, 0.95)
+            spot = _beside(wall, middle, 0.28)
+            top = dice.uniform(0.5, 0.95)
             layout.add(spot, 0, (width, 0.55, top), material)
             layout.add(spot, top, (width, 0.62, 0.04), layout.plain[1])
             layout.clutter(spot, top + 0.04, width, 0.5)
         elif kind == "shelves":
             for level in range(dice.randint(2, 4)):
-                spot, top = _beside(wall, middle, 0.15), 0.45 + 0.45 * level
+                spot = _beside(wall, middle, 0.15)
+                top = 0.45 + 0.45 * level
                 layout.add(spot, top - 0.04, (width, 0.3, 0.04), material)
                 layout.clutter(spot, top, width, 0.2)
         elif kind == "cupboard":
@@ -154,7 +162,8 @@ def build_open_air(layout: Layout, reach: float) -> None:
         x, y, _ = _beside((0, 0, dice.uniform(0, math.tau)), reach + dice.uniform(7, 35), 0)
         layout.add((x, y, dice.choice([0, 0, dice.random()])), 0, size, dice.choice(fronts))
     for _ in range(dice.randint(4, 22)):
-        spot, height = layout.anywhere(reach + 14, reach + 14), dice.choice([0, dice.uniform(1.5, 4)])
+        spot = layout.anywhere(reach + 14, reach + 14)
+        height = dice.choice([0, dice.uniform(1.5, 4)])
         if height and not layout.add(spot, 0, (0.3, 0.3, height + 0.5), layout.furniture[0], "cylinder"):
             continue
         for _ in range(3):

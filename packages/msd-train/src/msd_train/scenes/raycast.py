@@ -62,15 +62,18 @@ def _nearest_hits(scene: Scene, cameras: Cameras, rays: Tensor) -> tuple[Tensor,
     direction = unit_from_world @ tiled.index_select(0, tile)
 
     inverse = direction.reciprocal().clamp_(-1e12, 1e12)
-    middle, half = -origin * inverse, inverse.abs_()
-    enter, leave = (middle - half).amax(1), middle.add_(half).amin(1)
+    middle = -origin * inverse
+    half = inverse.abs_()
+    enter = (middle - half).amax(1)
+    leave = middle.add_(half).amin(1)
     curved = scene.round_axes[solid].any(1).nonzero()[:, 0]
     start, step = (part[curved] * scene.round_axes[solid[curved], :, None] for part in (origin, direction))
     speed = step.square().sum(1)
     closest = -(start * step).sum(1) / speed
     # A ray that misses takes the root of a negative number, and NaN fails the comparisons below.
     chord = ((1 - (start + closest[:, None] * step).square().sum(1)) / speed).sqrt()
-    enter[curved], leave[curved] = enter[curved].maximum(closest - chord), leave[curved].minimum(closest + chord)
+    enter[curved] = enter[curved].maximum(closest - chord)
+    leave[curved] = leave[curved].minimum(closest + chord)
     distance = torch.where((enter < leave) & (enter > 0), enter, SKY_DEPTH)
 
     # Positive floats sort as their bits do, so one minimum finds both the depth and its solid.
@@ -102,7 +105,8 @@ def _shade(scene: Scene, cameras: Cameras, rays: Tensor, depth: Tensor, solid: T
     normal = _unit(torch.where(on_face, unit * (flat == flat.amax(0)), curved / half_size))
 
     facing = normal.abs()
-    upright, sideways = facing[2] < 0.71, facing[0] > facing[1]
+    upright = facing[2] < 0.71
+    sideways = facing[0] > facing[1]
     shift = 7.3 * (centre[0] + centre[1])
     u = (torch.where(upright & sideways, local[1], local[0]) + shift) / period
     v = torch.where(upright, local[2] + half_size[2], local[1] + shift) / period

@@ -53,7 +53,8 @@ def make_scene(seed: str, frames: int, size: Size, device: torch.device, open_ai
     atlas = F.pad(levels, (1, 1, 1, 1, 0, 0), mode="circular").permute(1, 2, 0, 3, 4).contiguous()
 
     centre, half_size, yaw, shapes, materials = zip(*layout.solids, strict=True)
-    cos, sin = torch.tensor(yaw).cos(), torch.tensor(yaw).sin()
+    cos = torch.tensor(yaw).cos()
+    sin = torch.tensor(yaw).sin()
     zero = torch.zeros_like(cos)
     rotation = torch.stack([cos, -sin, zero, sin, cos, zero, zero, zero, zero + 1], 1).unflatten(1, (3, 3))
     light = dice.uniform(0.85, 1.3) * (1 + 0.04 * dice.normal(3))

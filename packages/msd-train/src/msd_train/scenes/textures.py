@@ -10,7 +10,8 @@ LEVELS = 6
 
 _ACROSS = ((torch.arange(SIDE) + 0.5) / SIDE).expand(SIDE, SIDE)
 _DOWN = _ACROSS.T
-_FREQUENCY_DOWN, _FREQUENCY_ACROSS = torch.fft.fftfreq(SIDE)[:, None], torch.fft.rfftfreq(SIDE)
+_FREQUENCY_DOWN = torch.fft.fftfreq(SIDE)[:, None]
+_FREQUENCY_ACROSS = torch.fft.rfftfreq(SIDE)
 
 
 def fractal_noise(dice: Dice, falloff: float, stretch: float = 1) -> Tensor:
@@ -43,7 +44,8 @@ def planks(dice: Dice) -> Tensor:
 
 def tiles(dice: Dice) -> Tensor:
     """Tiles, or bricks when alternate rows are staggered."""
-    columns, staggered = dice.choice([2, 4, 8]), dice.chance(0.4)
+    columns = dice.choice([2, 4, 8])
+    staggered = dice.chance(0.4)
     rows = columns * (1 + staggered)
     y = _DOWN * rows
     x = (_ACROSS * columns + 0.5 * staggered * y.floor()) % columns
@@ -55,7 +57,8 @@ def tiles(dice: Dice) -> Tensor:
 
 def panels(dice: Dice) -> Tensor:
     """Doors with handles, or windows."""
-    x, y = _ACROSS * dice.choice([1, 2, 3]) % 1, _DOWN * dice.choice([1, 2]) % 1
+    x = _ACROSS * dice.choice([1, 2, 3]) % 1
+    y = _DOWN * dice.choice([1, 2]) % 1
     texture = paint(dice) * (1 - 0.6 * ((x < 0.025) | (y < 0.02)))
     half_height = dice.uniform(0.15, 0.35) if dice.chance(0.5) else 0.02
     inset = ((x - 0.5).abs() < dice.uniform(0.15, 0.38)) & ((y - 0.6).abs() < half_height)
@@ -64,7 +67,8 @@ def panels(dice: Dice) -> Tensor:
 
 def collage(dice: Dice) -> Tensor:
     """Overlapping shapes of every size, some with lines of print: posters, covers and clutter."""
-    texture, palette = paint(dice), [dice.colour() for _ in range(dice.randint(3, 6))]
+    texture = paint(dice)
+    palette = [dice.colour() for _ in range(dice.randint(3, 6))]
     print_marks = 1 - 0.6 * ((_DOWN * 24 % 1 < 0.45) & (fractal_noise(dice, 0.5) > -0.4))
     for side in sorted((dice.log_uniform(4, 64) for _ in range(dice.randint(8, 45))), reverse=True):
         height, width = (min(SIDE, max(2, round(side * dice.log_uniform(0.5, 2)))) for _ in range(2))
