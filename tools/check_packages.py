@@ -43,7 +43,9 @@ def install(requirements: list[object], scratch: Path) -> Path:
 
 def check(package: Package, scratch: Path) -> None:
     print(f"Checking {package.name}.", flush=True)
-    programs = install([build(each, scratch) for each in (package, *package.siblings)], scratch)
+    wheel, *siblings = (build(each, scratch) for each in (package, *package.siblings))
+    # Its README reads a capture.
+    programs = install([f"{wheel}[footage]" if package.name == "msd-geometry" else wheel, *siblings], scratch)
     modules = sorted(file.parent.name for file in package.folder.glob("src/*/py.typed")) or ["msd"]
     script = [f"from {module} import *" for module in modules]
     examples = re.findall(r"```python\n(.*?)```", (package.folder / "README.md").read_text("utf-8"), re.DOTALL)

@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from msd.settings import DEFAULT_FRAMES, DEFAULT_OBSERVED
-from msd_geometry import Cameras, Memory, Views, build_memory, splat
-from msd_geometry.cameras import limited_size
+from msd_geometry import Cameras, Memory, Views, build_memory, limited_size, splat
 from msd_geometry.captures import Capture, open_capture
-from msd_geometry.sources import SourceName, choose_source, reconstruct
-from msd_train.scores import decibels
+from msd_geometry.scores import decibels
+from msd_geometry.sources import choose_source, reconstruct
 
 PIXELS = 480 * 832
 FUTURE = range(DEFAULT_OBSERVED, DEFAULT_FRAMES, 2)
@@ -34,7 +33,7 @@ def z_buffer(memory: Memory, camera: Cameras) -> tuple[Tensor, Tensor]:
     return colour.T.reshape(3, height, width), nearest.isfinite().view(height, width)
 
 
-def views_from(capture: Capture, name: SourceName) -> Views:
+def views_from(capture: Capture, name: str) -> Views:
     observed = range(DEFAULT_OBSERVED)
     source = choose_source(name, capture, observed, torch.device("cpu"))
     return reconstruct(capture, source, observed, [], limited_size(capture.size, PIXELS)).views

@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from msd_model import WAN_1_3B, Controls, DiT, WanCodec
-from msd_train.lora import add_adapters
+from msd_train import add_adapters
 
 GRID = (1, 21, 30, 52)
 VIDEO = (13, 3, 480, 832)
@@ -58,7 +58,7 @@ def forward(dit: DiT) -> Tensor:
     controls = Controls(torch.randn(*GRID, 64), torch.rand(*GRID, 4), torch.randn(*GRID, 24))
     levels = torch.zeros(16), torch.zeros(GRID, dtype=torch.int64).flatten(1)
     # The table's size depends on values, which these tensors lack.
-    with patch("msd_model.dit._level_table", lambda _: levels), torch.autocast("cpu", torch.bfloat16):
+    with patch("msd_model.dit.transformer._level_table", lambda _: levels), torch.autocast("cpu", torch.bfloat16):
         velocity: Tensor = dit(controls.anchor, torch.rand(GRID), dit.prepare(controls, torch.randn(1, 512, 4096)))
     return velocity
 

@@ -17,7 +17,11 @@ class Package:
 
     @property
     def siblings(self) -> list["Package"]:
-        return [package for name, package in packages().items() if name in self.dependencies]
+        return [
+            package
+            for name, package in packages().items()
+            if name in {each.partition("[")[0] for each in self.dependencies}
+        ]
 
     def tag(self, version: str) -> str:
         return f"{self.name}-v{version}"

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -9,13 +10,16 @@ import numpy as np
 import pytest
 import torch
 
-from msd import __version__
-from msd.cli import Train, main
-from msd.settings import ModelOptions, TrainOptions
+from msd import TrainOptions, __version__
+from msd.cli import main
+from msd.cli.commands import Train
+from msd.settings import ModelOptions
 from msd_model import load_model
+from msd_model.codecs import Guide
 from msd_schedule import CalendarName
 from msd_train import EXPERIMENTS, Experiment
 from oracles import cameras, room, to_bytes, walk, write_video
+from workspace import named
 
 ROOT = Path(__file__).parents[2]
 SMALL = ["--observe", "3", "--size", "48x64", "--frames", "9"]
@@ -97,7 +101,10 @@ def test_bad_input_exits_2_with_its_cause_and_writes_nothing(capture, tmp_path, 
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(("module", "unwanted"), [("msd.cli", {"torch"}), ("msd_train", {"av", "diffusers", "numba"})])
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [("msd.cli", {"torch"}), ("msd_train", {"av", "diffusers", "numba"}), ("msd.api", {"msd_train", "pycolmap"})],
+)
 def test_heavy_libraries_load_only_where_used(module, unwanted):
     code = f"import sys, {module}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
@@ -115,7 +122,8 @@ def test_the_root_wheel_needs_what_its_members_need():
         return tomllib.loads(path.read_text())["project"]
 
     members = [project(path) for path in (*ROOT.glob("packages/*/pyproject.toml"), ROOT / "apps/pyproject.toml")]
-    needed = {each for member in members for each in member["dependencies"]} - {member["name"] for member in members}
+    footage = project(ROOT / "packages/msd-geometry/pyproject.toml")["optional-dependencies"]["footage"]
+    needed = {each for member in members for each in member["dependencies"] if not each.startswith("msd-")} | {*footage}
     assert set(project(ROOT / "pyproject.toml")["dependencies"]) == needed
     assert members[-1]["version"] == __version__
 
@@ -125,7 +133,7 @@ def test_tuning_changes_the_decoder_and_nothing_else(tiny_checkpoint, tmp_path):
         ["tune-decoder", str(tiny_checkpoint), "--steps", "2", "--learning-rate", "0.01", "--out", str(tmp_path / "t")]
     )
     before, after = load_model(tiny_checkpoint), load_model(tmp_path / "t")
-    pixels, guide = torch.rand(1, 4, 32, 32), torch.rand(1, 6, 32, 32)
+    pixels, guide = torch.rand(1, 4, 32, 32), Guide(torch.rand(1, 3, 32, 32), *torch.rand(3, 1, 32, 32))
     latents = before.codec.encode(pixels)
     torch.testing.assert_close(after.dit.state_dict(), before.dit.state_dict(), rtol=0, atol=0)
     assert torch.equal(after.codec.encode(pixels), latents)
@@ -144,3 +152,11 @@ def test_a_phone_video_goes_from_a_preset_to_the_same_cameras_in_preview_and_sam
     )
     assert previewed == sampled and (sampled["h"], sampled["w"]) == (832, 480)
     assert max(json.loads((tmp_path / "sample/report.json").read_text())["memory_frames"]) > 5
+
+
+@pytest.mark.parametrize("name", ["msd-evidence", "msd-model", "msd-train"])
+def test_a_package_that_works_on_tensors_installs_no_library_for_footage(name):
+    def needs(package):
+        return {*package.dependencies}.union(*map(needs, package.siblings))
+
+    assert not [each for each in needs(named(name)) if re.match(r"av\b|pycolmap|opencv|.*\[footage]", each)]

@@ -7,12 +7,13 @@ from scipy import stats
 
 import msd
 from msd.evaluation.intervals import Estimate
-from msd.ladder import command as ladder
-from msd.ladder.claims import CLAIMS, Claim, verdict
-from msd.ladder.faults import auroc
+from msd.evaluation.ladder import command as ladder
+from msd.evaluation.ladder.claims import CLAIMS, Claim, verdict
+from msd.evaluation.ladder.faults import auroc
 from msd.settings import LadderOptions
 from msd_geometry import build_memory
 from msd_model import (
+    Controls,
     SamplerSettings,
     Window,
     build_conditioning,
@@ -21,10 +22,9 @@ from msd_model import (
     sample_keyframes,
     save_checkpoint,
 )
-from msd_model.controls import Controls
 from msd_train import EXPERIMENTS, ClipSettings, new_model
-from msd_train.held_out import held_out_clip
 from msd_train.objective import memory_error
+from msd_train.scores import held_out_clip
 from oracles import PANEL, cameras, pose, ray_cast
 
 CPU = torch.device("cpu")
@@ -48,7 +48,7 @@ def test_doubted_tokens_lose_their_points_and_restart_from_noise_while_the_rest_
     before = build_conditioning(window, tiny_model.codec)
     fixed = correction.self_correct(tiny_model, window, before, SamplerSettings(calendar="sync"))
     after, tokens[0] = fixed.conditioning, False  # what was observed is never doubted
-    assert torch.equal(fixed.doubted, tokens) and torch.equal(after.guide[0, :3], before.guide[0, :3])
+    assert torch.equal(fixed.doubted, tokens) and torch.equal(after.guide.colour[0], before.guide.colour[0])
     assert not after.controls.coverage[0][tokens].any() and not after.evidence.knownness[tokens].any()
     assert not torch.allclose(after.controls.anchor[0][tokens], before.controls.anchor[0][tokens])
     assert not fixed.kept_points[window.memory.position[:, 2] == PANEL].any() and (~fixed.kept_points).sum() == 64 * 64
@@ -76,7 +76,9 @@ def test_a_fault_damages_the_memory_and_leaves_the_future_as_it_was(tiny_model, 
         assert torch.equal(clips[0].truth[5:, :3], clips[1].truth[5:, :3])
         for name, clip in zip(errors, clips, strict=True):
             guide = build_conditioning(clip.window, tiny_model.codec).guide[5:]
-            errors[name] += ((guide[:, :3] - clip.truth[5:, :3]).square() * guide[:, 4:5]).sum() / guide[:, 4].sum()
+            errors[name] += (
+                (guide.colour - clip.truth[5:, :3]).square() * guide.coverage[:, None]
+            ).sum() / guide.coverage.sum()
     assert errors[fault] > 1.05 * errors[None]
     assert "moved_object" not in EXPERIMENTS["expI"].clips.faults
 
@@ -122,9 +124,9 @@ def test_a_claim_holds_only_if_its_whole_interval_does(low, high, better, expect
 
 
 def test_the_ladder_fine_tunes_one_base_alike_and_tests_every_claim(tmp_path, monkeypatch):
-    monkeypatch.setattr(ladder, "TOURED_SCENES", 0)
+    monkeypatch.setattr(ladder, "REVISITED_SCENES", 0)
     options = LadderOptions(out=tmp_path / "ladder", size="tiny", scenes=2)
-    tables = ladder.climb(options)
+    tables = ladder.run_ladder(options)
     assert all(claim.says in tables for claim in CLAIMS)
     base, frozen, head = (load_model(options.out / name) for name in ("base", "expF_sync", "expI"))
     assert (base.dit.config.warp, base.dit.config.rays, base.defaults.calendar) == (False, False, "uniform")
@@ -132,5 +134,5 @@ def test_the_ladder_fine_tunes_one_base_alike_and_tests_every_claim(tmp_path, mo
     figures = json.loads((options.out / "ladder.json").read_text())["trials"][0]["figures"]
     named = {name for claim in CLAIMS[:-1] for name in (claim.method, claim.reference) if name}
     assert named <= set(figures)
-    monkeypatch.setattr("msd.ladder.rungs.train_model", None)
-    assert ladder.climb(options) == tables
+    monkeypatch.setattr("msd.evaluation.ladder.variants.train_model", None)
+    assert ladder.run_ladder(options) == tables

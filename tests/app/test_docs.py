@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from msd_geometry.paths import PRESETS, open_route
+from msd_model.generators import GENERATORS
 from oracles import pose, write_capture
 
 ROOT = Path(__file__).parents[2]
@@ -12,11 +13,14 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "apps/README.md", *ROOT.glob("packages/*/README.md")], ids=lambda page: page.parent.name
+    "page",
+    [ROOT / "apps/README.md", ROOT / "docs/architecture.md", *ROOT.glob("packages/*/README.md")],
+    ids=lambda page: page.parent.name,
 )
 def test_every_example_of_a_package_runs(page, tmp_path, monkeypatch):
     write_capture(tmp_path / "my_capture", [pose()] * 6)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(GENERATORS, "entries", dict(GENERATORS.entries))
     examples = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     assert examples
     for example in examples:
@@ -45,7 +49,7 @@ def test_the_keyframe_example_is_a_path(tmp_path):
 
 
 def test_every_preset_is_in_the_help_and_the_manual():
-    for page in ("docs/paths.md", "apps/src/msd/cli.py"):
+    for page in ("docs/paths.md", "apps/src/msd/cli/commands.py"):
         assert [preset for preset in PRESETS if preset not in (ROOT / page).read_text("utf-8")] == []
 
 

@@ -11,7 +11,7 @@ import torch
 from scipy import stats
 
 from msd.cli import main
-from msd.evaluation.clip_scores import Examiner
+from msd.evaluation.clip_scores import ClipScorer
 from msd.evaluation.intervals import Trial, paired
 from msd_geometry import InputError
 from msd_geometry.images import blur_images
@@ -25,12 +25,12 @@ SIZE, FRAMES = (192, 256), 9
 def exam():
     """The left half counts as seen. The honest answer is the truth with a little sensor noise."""
     views, seen = room(cameras(walk(FRAMES), SIZE)), (torch.arange(SIZE[1]) < 128).expand(FRAMES, SIZE[0], -1)
-    examiner = Examiner(views.images, seen, views.cameras, 4)
-    return examiner, examiner.score(views.images + 0.002 * torch.randn_like(views.images))
+    scorer = ClipScorer(views.images, seen, views.cameras, 4)
+    return scorer, scorer.score(views.images + 0.002 * torch.randn_like(views.images))
 
 
-def in_holes(examiner, frames):
-    return torch.where(examiner.seen[:, None], examiner.truth, frames)
+def in_holes(scorer, frames):
+    return torch.where(scorer.seen[:, None], scorer.truth, frames)
 
 
 def test_an_honest_video_scores_as_the_truth_would(exam):
@@ -41,8 +41,8 @@ def test_an_honest_video_scores_as_the_truth_would(exam):
 
 
 def test_gray_is_caught(exam):
-    examiner, honest = exam
-    cheat = examiner.score(in_holes(examiner, 0.5))
+    scorer, honest = exam
+    cheat = scorer.score(in_holes(scorer, 0.5))
     assert cheat["unseen_energy"] == 0 and cheat["gray_share"] == 1 and honest["gray_share"] < 0.1
     assert cheat["camera_unseen_matches"] < 0.1 * honest["camera_unseen_matches"]
 
@@ -53,9 +53,9 @@ def test_blur_is_caught(exam):
 
 
 def test_noise_that_restores_the_energy_of_blur_is_caught(exam):
-    examiner, honest = exam
-    blurred = blur_images(examiner.truth, 6)
-    cheat = examiner.score(in_holes(examiner, blurred + 0.045 * torch.randn_like(blurred)))
+    scorer, honest = exam
+    blurred = blur_images(scorer.truth, 6)
+    cheat = scorer.score(in_holes(scorer, blurred + 0.045 * torch.randn_like(blurred)))
     assert 0.7 < cheat["unseen_energy"] < 1.5
     assert (
         cheat["flicker"] > 1.5 * honest["flicker"]
@@ -69,9 +69,9 @@ def test_a_frozen_video_is_caught(exam):
 
 
 def test_a_camera_that_drifts_only_where_nothing_was_seen_is_caught(exam):
-    examiner, honest = exam
+    scorer, honest = exam
     drifted = room(cameras([each @ pose(y=0.03 * frame) for frame, each in enumerate(walk(FRAMES))], SIZE))
-    cheat = examiner.score(in_holes(examiner, drifted.images))
+    cheat = scorer.score(in_holes(scorer, drifted.images))
     assert cheat["camera_unseen_px"] > 2 and cheat["camera_seen_px"] < 0.3
     assert cheat["seen_psnr"] >= honest["seen_psnr"] and 0.9 < cheat["unseen_energy"] < 1.1
 

@@ -7,12 +7,12 @@ import torch
 from PIL import Image
 
 import msd
-from msd import filming
 from msd.cli import main
-from msd.evaluation.pair_scores import Still, match_errors, turned_psnr
-from msd.evaluation.revisits import plan_tour
+from msd.evaluation.pair_scores import PosedFrame, match_errors, turned_psnr
+from msd.evaluation.revisits import plan_revisit
 from msd_geometry import InputError
 from msd_geometry.captures import open_capture
+from msd_model.generators import latent
 from oracles import cameras, pose, room, sweep, write_capture
 
 
@@ -70,7 +70,7 @@ def test_a_saved_world_films_the_same_imagined_place_along_another_path(run, tmp
 
 def test_an_interrupted_run_goes_on_from_its_last_window_to_the_same_files(run, tmp_path, monkeypatch):
     source = write_capture(tmp_path / "long", sweep(160))
-    whole, sample, calls = run("whole", "capture", source), filming.sample_keyframes, []
+    whole, sample, calls = run("whole", "capture", source), latent.sample_keyframes, []
 
     def fail_in_the_third_window(*arguments):
         calls.append(1)
@@ -78,7 +78,7 @@ def test_an_interrupted_run_goes_on_from_its_last_window_to_the_same_files(run, 
             raise KeyboardInterrupt
         return sample(*arguments)
 
-    monkeypatch.setattr(filming, "sample_keyframes", fail_in_the_third_window)
+    monkeypatch.setattr(latent, "sample_keyframes", fail_in_the_third_window)
     with pytest.raises(KeyboardInterrupt):
         run("broken", "capture", source)
     assert not (tmp_path / "broken/video.mp4").exists()
@@ -113,7 +113,7 @@ def test_a_run_writes_neither_among_the_photos_nor_over_a_users_file(run, captur
 
 def still(matrix, picture_from=None):
     image = room(cameras([matrix if picture_from is None else picture_from], (144, 192))).images
-    return Still(image, cameras([matrix], (144, 192)), (torch.arange(192) < 96).expand(144, -1))
+    return PosedFrame(image, cameras([matrix], (144, 192)), (torch.arange(192) < 96).expand(144, -1))
 
 
 def test_replaying_the_first_visit_fails_the_turned_and_the_displaced_return():
@@ -127,13 +127,13 @@ def test_replaying_the_first_visit_fails_the_turned_and_the_displaced_return():
 
 @pytest.mark.parametrize(("benchmark", "returns"), [("moving_back", 1), ("multi_visit", 2)])
 def test_a_tour_returns_late_and_to_cameras_that_it_never_had(capture, benchmark, returns):
-    tour = plan_tour(open_capture(capture), benchmark, 130, torch.device("cpu"))
-    poses, place = tour.shot.cameras.world_from_camera, tour.stops["place"]
+    revisit = plan_revisit(open_capture(capture), benchmark, 130, torch.device("cpu"))
+    poses, place = revisit.shot.cameras.world_from_camera, revisit.stops["place"]
     assert len(place) == 1 + returns and np.diff(place).min() >= 130
     torch.testing.assert_close(poses[place[-1]], poses[place[0]])
-    turned = poses[tour.stops["turned"][0]]
+    turned = poses[revisit.stops["turned"][0]]
     assert 10 < (turned[:3, 2] @ poses[place[0], :3, 2]).acos().rad2deg() < 15
-    for stop in (turned, poses[tour.stops["displaced"][0]]):
+    for stop in (turned, poses[revisit.stops["displaced"][0]]):
         assert (poses[: place[1]] - stop).abs().amax((1, 2)).min() > 0.06
 
 

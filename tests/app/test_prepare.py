@@ -8,11 +8,11 @@ from diffusers import AutoencoderKLWan, WanPipeline
 from PIL import Image
 
 import msd
-from msd import filming
 from msd.cli import main
 from msd_geometry import InputError
 from msd_geometry.captures import find_captures
-from msd_model.controls import from_tokens
+from msd_model.dit import from_tokens
+from msd_model.generators import latent
 from msd_model.text import padded
 from msd_train.cache import ClipCache
 from oracles import edit_json, sweep, write_capture
@@ -48,8 +48,8 @@ def test_a_clip_holds_what_sampling_is_given_and_the_autoencoders_latents(
     scene = write_capture(tmp_path / "scenes/1K/0a1b", sweep(9))
     as_dl3dv(scene)
     prepare()
-    (clip,), given, sample = (each.clip for each in stored(tmp_path / "cache")), [], filming.sample_keyframes
-    monkeypatch.setattr(filming, "sample_keyframes", lambda *each: given.append(each[1]) or sample(*each))
+    (clip,), given, sample = (each.clip for each in stored(tmp_path / "cache")), [], latent.sample_keyframes
+    monkeypatch.setattr(latent, "sample_keyframes", lambda *each: given.append(each[1]) or sample(*each))
     options = msd.SampleOptions(model=str(wan_checkpoint), size=(32, 48), observe=5, steps=1, save_frames=True)
     msd.sample(scene, "capture", tmp_path / "out", options)
     for name in ("anchor", "coverage", "rays"):
@@ -77,7 +77,7 @@ def test_the_future_reaches_the_truth_and_nothing_else_even_in_latent_5(prepare,
     for name in ("anchor", "coverage", "rays"):
         assert torch.equal(getattr(clean.controls, name), getattr(noisy.controls, name))
     assert torch.equal(clean.knownness, noisy.knownness)
-    assert torch.equal(clean.controls.sights[0].inverse_depth, noisy.controls.sights[0].inverse_depth)
+    assert torch.equal(clean.controls.geometries[0].inverse_depth, noisy.controls.geometries[0].inverse_depth)
     assert [torch.equal(*pair) for pair in zip(clean.truth[0], noisy.truth[0], strict=True)] == [True] * 5 + [False] * 2
 
 

@@ -9,9 +9,9 @@ import torch
 import msd
 from msd.cli import main
 from msd_geometry.captures import open_capture
-from msd_geometry.poses import umeyama
+from msd_geometry.poses.matched import MatchedPoses
+from msd_geometry.rigid import umeyama
 from msd_geometry.sources import Observation
-from msd_geometry.sources.stereo import Stereo
 
 SMALL = {"size": (144, 256)}
 
@@ -34,7 +34,7 @@ def test_a_real_capture_is_filmed_and_trusted(real, tmp_path, name):
 def test_a_straight_walk_with_its_poses_withheld_gets_them_back(real, name, frames):
     capture = open_capture(real / name)
     bare = replace(capture, frames=[replace(frame, lens=None, world_from_camera=None) for frame in capture.frames])
-    placed = capture.replacing(Stereo().locate(Observation(bare, frames)).frames)
+    placed = capture.replacing(MatchedPoses(torch.device("cpu")).locate(Observation(bare, frames)).frames)
     solved, given = (each.cameras(frames, capture.size).world_from_camera for each in (placed, capture))
     torch.testing.assert_close(umeyama(solved, given)(solved)[:, :3, :3], given[:, :3, :3], atol=0.03, rtol=0)
     assert not torch.equal(solved, given)

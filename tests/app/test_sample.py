@@ -9,9 +9,9 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 import msd
-from msd.inbetween import Painted, restore_detail, warp_keyframes
-from msd.seams import blend_rims, soften_silhouettes
 from msd_geometry import InputError, build_memory, splat
+from msd_model.generators.inbetween import restore_detail, warp_keyframes
+from msd_model.generators.seams import blend_rims, soften_silhouettes
 from oracles import cameras, pose, psnr, ray_cast, sweep, write_capture
 
 
@@ -161,7 +161,7 @@ def test_an_interrupted_run_leaves_the_earlier_result_whole(run, capture, tmp_pa
 
     run(capture)
     before = contents()
-    monkeypatch.setattr("msd.filming.restore_detail", interrupt)
+    monkeypatch.setattr("msd_model.generators.small.restore_detail", interrupt)
     with pytest.raises(KeyboardInterrupt):
         run(capture, seed=1)
     assert contents() == before
@@ -172,7 +172,7 @@ def test_frames_between_true_keyframes_match_the_truth_and_the_warp_sharpens_the
     keyframes, truth = ray_cast(path[[0, 4]].resized((36, 48))), ray_cast(path[1:4])
     warp = splat(build_memory(ray_cast(path[[0]])), truth.cameras)
     shares = torch.tensor([[0.75, 0.25], [0.5, 0.5], [0.25, 0.75]])
-    frames = warp_keyframes(Painted(keyframes, 0 * keyframes.images), shares, truth.cameras, warp)
+    frames = warp_keyframes(keyframes, 0 * keyframes.images, shares, truth.cameras, warp)
     assert psnr(frames, truth.images) > 27
     restored = restore_detail(frames, warp, warp.coverage, zoom=4)
     assert psnr(restored, truth.images) > psnr(frames, truth.images) + 0.5
@@ -183,7 +183,7 @@ def test_keyframes_that_see_a_place_otherwise_do_not_spoil_its_seen_pixels():
     truth = ray_cast(cameras([pose(x=0.1)], (144, 192)))
     keyframes, warp = ray_cast(cameras([pose(x=-1), pose(x=1)], (72, 96))), splat(build_memory(truth), truth.cameras)
     dark = replace(keyframes, images=keyframes.images / 2)
-    frames = warp_keyframes(Painted(dark, 0 * dark.images), torch.tensor([[0.5, 0.5]]), truth.cameras, warp)
+    frames = warp_keyframes(dark, 0 * dark.images, torch.tensor([[0.5, 0.5]]), truth.cameras, warp)
     assert psnr(frames, truth.images) > 30
 
 

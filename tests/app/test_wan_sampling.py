@@ -8,13 +8,12 @@ from diffusers import FlowMatchEulerDiscreteScheduler, WanPipeline, WanVACEPipel
 from PIL import Image
 
 import msd
-from msd import filming
 from msd.cli import main
-from msd.models import embedded
 from msd_model import DiT, Model, SamplerSettings, SamplingDefaults, WanCodec, load_wan_transformer, sampling
-from msd_model.controls import from_tokens
-from msd_model.model import mixed_precision
-from msd_model.text import padded
+from msd_model.acceleration import mixed_precision
+from msd_model.dit import from_tokens
+from msd_model.generators import latent
+from msd_model.text import embed_prompts, padded
 from oracles import psnr
 
 CPU = torch.device("cpu")
@@ -33,13 +32,13 @@ def run(capture, wan_checkpoint, vace, tmp_path):
 @pytest.fixture
 def windows(monkeypatch):
     """The conditioning and the decoded frames of each window that is sampled."""
-    seen, sample = [], filming.sample_keyframes
+    seen, sample = [], latent.sample_keyframes
 
     def noted(model, conditioning, *rest):
         seen.append((conditioning, (result := sample(model, conditioning, *rest)).colour))
         return result
 
-    monkeypatch.setattr(filming, "sample_keyframes", noted)
+    monkeypatch.setattr(latent, "sample_keyframes", noted)
     return seen
 
 
@@ -49,7 +48,7 @@ def pictures(folder):
 
 def test_stock_wan_under_uniform_gives_the_video_of_diffusers_own_pipeline(run, windows, wan, monkeypatch):
     run("wan")
-    conditioning, prompts = windows[0][0], embedded(["a room", "fog"], str(wan))
+    conditioning, prompts = windows[0][0], embed_prompts(["a room", "fog"], str(wan))
     dit, codec = load_wan_transformer(wan / "transformer"), WanCodec.from_folder(wan / "vae")
     monkeypatch.setattr(sampling, "mixed_precision", lambda device: mixed_precision(device, "fp32"))
     settings = SamplerSettings(calendar="uniform", steps=4, prompt="a room", negative_prompt="fog", guidance=3)
@@ -99,7 +98,7 @@ def test_a_checkpoint_needs_nothing_more_from_a_folder_or_a_hub_id(run, wan_chec
     forwards, forward = [], DiT.forward
     monkeypatch.setattr(DiT, "forward", lambda *arguments: forwards.append(1) or forward(*arguments))
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    monkeypatch.setattr("msd.models.store_prompts", None)
+    monkeypatch.setattr("msd_model.text.store_prompts", None)
     options = {"observe": 5, "size": (32, 48), "frames": 9}
     msd.sample(tmp_path / "my café", "capture", tmp_path / "hub", msd.SampleOptions(model="someone/msd-wan", **options))
     assert len(forwards) == 24
@@ -136,8 +135,8 @@ def test_later_windows_open_on_earlier_output_and_are_shown_what_was_imagined(ru
         (_, first), (second, _), *_ = windows
         context, written = 5 if model == "wan" else 17, pictures(tmp_path / mode / "frames")[: len(first)]
         torch.testing.assert_close(written[5:], first[5:], atol=1 / 255, rtol=0)
-        torch.testing.assert_close(second.guide[:context, :3], written[-context:])
-        coverage[mode] = second.guide[context, 4].mean()
+        torch.testing.assert_close(second.guide.colour[:context], written[-context:])
+        coverage[mode] = second.guide.coverage[context].mean()
         assert len(pictures(tmp_path / mode / "frames")) == frames and (report.imagined_points > 0) == (mode != "off")
     assert coverage["model"] > coverage["off"] + 0.05
 

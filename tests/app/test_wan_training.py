@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import msd
 from msd.cli import main
-from msd.training_plan import plan_training
+from msd.training.plan import plan_training
 from msd_geometry import InputError
 from msd_model import load_model, load_wan_transformer
 from msd_train import EXPERIMENTS, Trainer, objective
@@ -34,7 +34,7 @@ def state(clips):
     def state(folder, **changes):
         """Weights, average and moments, in fp32."""
         plan = plan_training("expF_sync", msd.TrainOptions(**{"data": clips} | QUICK | changes))
-        trainer = Trainer(plan.model, plan.experiment, plan.recipe, plan.economy, 0, torch.device("cpu"))
+        trainer = Trainer(plan.model, plan.experiment, plan.recipe, plan.gpu_memory, 0, torch.device("cpu"))
         load_state(latest_state(folder / "state"), trainer.optimiser)
         return trainer.optimiser.tensors()
 

@@ -5,14 +5,16 @@ import torch
 
 from msd_evidence import pixel_knownness, trust_regions, weigh_evidence
 from msd_geometry import build_memory, splat
-from msd_geometry.splat import pass_through
+from msd_geometry.render import warp_layers
 from msd_schedule import TokenLayout
 from oracles import cameras, pose, ray_cast, sweep
 
 
 def evidence_for(views):
     path = cameras(sweep(21)[::4])
-    return weigh_evidence(pass_through(splat(build_memory(views), path), views.images[:1]), TokenLayout("keyframe"))
+    return weigh_evidence(
+        warp_layers(build_memory(views), None, path, views.images[:1]).combined, TokenLayout("keyframe")
+    )
 
 
 def test_recolouring_leaves_knownness_alone():

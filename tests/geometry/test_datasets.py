@@ -118,3 +118,11 @@ def test_realestate_cameras_meet_their_frames_by_count_or_by_time(tmp_path):
     (tmp_path / "abc.mp4").unlink()
     write_photos(tmp_path / "abc", VIEWS[[0, 3]]).joinpath("1.png").rename(tmp_path / "abc/90000000.png")
     assert_is_the_scene(tmp_path, [3])
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_a_model_needs_no_points_rigs_or_frames(tmp_path, binary):
+    for path in write_colmap(tmp_path, binary).iterdir():
+        if path.stem not in ("cameras", "images"):
+            path.write_bytes(b"never read")
+    assert_is_the_scene(tmp_path)

@@ -1,7 +1,7 @@
 import torch
 
-from msd_geometry.exemplars import Exemplars
 from msd_geometry.images import blur_images
+from msd_geometry.world.exemplars import Exemplars
 from oracles import cameras, pose, psnr, room
 
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from scipy.ndimage import maximum_filter
 
+from msd_geometry.depth.stereo.sweep import JUMP_PENALTY, SLOPE_PENALTY, _semi_global
 from msd_geometry.images import dilate_images
-from msd_geometry.sources.sweep import JUMP_PENALTY, SLOPE_PENALTY, _semi_global
 from msd_geometry.threads import in_threads
 
 

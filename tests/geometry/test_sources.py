@@ -8,9 +8,9 @@ from scipy.spatial.transform import Rotation
 
 from msd_geometry import InputError, build_memory, splat
 from msd_geometry.captures import open_capture
-from msd_geometry.poses import umeyama
+from msd_geometry.depth.exposure import measure_exposure
+from msd_geometry.rigid import umeyama
 from msd_geometry.sources import choose_source, follow, reconstruct, select_views
-from msd_geometry.sources.exposure import measure_exposure
 from oracles import SKY, cameras, edit_json, pose, psnr, room, walk, write_capture, write_photos
 
 SIZE = (144, 192)

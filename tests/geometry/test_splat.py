@@ -6,11 +6,10 @@ import torch
 import torch.nn.functional as F
 
 from msd_geometry import Cameras, InputError, Views, build_memory, splat
-from msd_geometry.culling import Boxes
-from msd_geometry.raster import Preference, rasterise
-from msd_geometry.raster_cpu import cpu_rasteriser
-from msd_geometry.splat import pass_through
-from msd_geometry.visibility import measured_points, plain_coverage, true_visibility
+from msd_geometry.render import measured_points, plain_coverage, true_visibility, warp_layers
+from msd_geometry.render.culling import Boxes
+from msd_geometry.render.raster import Preference, rasterise
+from msd_geometry.render.raster_cpu import cpu_rasteriser
 from oracles import PANEL, SKY, cameras, pose, psnr, ray_cast, room, sweep, walk
 
 
@@ -75,7 +74,7 @@ def test_the_nearest_view_is_preferred_to_an_average():
 def test_observed_frames_pass_through_unchanged():
     views = ray_cast(cameras(sweep(2)))
     picture = torch.rand(3, 96, 128)
-    warp = pass_through(splat(build_memory(views[[0]]), views.cameras[[1, 0]]), picture[None])
+    warp = warp_layers(build_memory(views[[0]]), None, views.cameras[[1, 0]], picture[None]).combined
     assert torch.equal(warp.colour[0], picture) and warp.coverage[0].all() and warp.inverse_depth[0].all()
 
 
@@ -104,7 +103,7 @@ def test_the_units_of_the_world_do_not_matter():
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize("target", [pose(x=0.31, z=-0.7), pose(x=-0.13, z=1.41, yaw=0.3), pose(yaw=3.0)])
 def test_the_torch_and_numba_rasterisers_agree(target, device, monkeypatch):
-    monkeypatch.setattr("msd_geometry.raster.POINTS_AT_ONCE", 5000)
+    monkeypatch.setattr("msd_geometry.render.raster.POINTS_AT_ONCE", 5000)
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     views, shape = ray_cast(cameras(sweep(2))), (2, 96, 128)
@@ -124,7 +123,7 @@ def test_the_points_that_the_numba_rasteriser_dismisses_do_not_show(target, monk
     )
     memory, camera = build_memory(noisy), cameras([target])
     quick = splat(memory, camera)
-    monkeypatch.setattr("msd_geometry.raster_cpu.cpu_rasteriser", lambda memory: partial(rasterise, memory))
+    monkeypatch.setattr("msd_geometry.render.raster_cpu.cpu_rasteriser", lambda memory: partial(rasterise, memory))
     whole = splat(memory, camera)
     assert (quick.coverage != whole.coverage).float().mean() < 1e-3 and 50 < psnr(quick.colour, whole.colour) < 100
 

@@ -7,10 +7,10 @@ import torch
 from safetensors.torch import save_file
 
 from msd_geometry import InputError, World, build_memory, overlay, splat, write_back
-from msd_geometry.sources import depth_of_frames, source_for_bare_frames
-from msd_geometry.tensor_files import load_tensors
-from msd_geometry.visibility import true_visibility
-from msd_geometry.world_file import StoredWorld, load_world, save_world
+from msd_geometry.depth import depth_of_frames, source_for_generated_frames
+from msd_geometry.files import load_tensors
+from msd_geometry.render import true_visibility
+from msd_geometry.world import StoredWorld, load_world, save_world
 from oracles import cameras, pose, psnr, room, walk
 
 SIZE = (72, 96)
@@ -95,7 +95,7 @@ def test_a_coarse_imagined_surface_is_hidden_from_the_model_and_then_from_the_ca
 def test_frames_with_no_depth_get_it_from_a_geometry_source():
     frames = room(cameras(walk(5), (144, 192)))
     known = frames.depth * (torch.arange(192) < 50)
-    measured = depth_of_frames(replace(frames, depth=known), source_for_bare_frames(None, "stereo", CPU), unit=1)
+    measured = depth_of_frames(replace(frames, depth=known), source_for_generated_frames("stereo", None, CPU), unit=1)
     assert (measured.depth / frames.depth - 1)[known == 0].abs().median() < 0.03
 
 

@@ -6,27 +6,26 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from msd_evidence import Sight, same_place
-from msd_model import Approximations, Controls, DiT, Routing, SamplerSettings, deploy
-from msd_model.attention import attend_along
-from msd_model.float8 import Float8Linear
-from msd_model.routing import Route, flex_mask, plan_route, tile_order
-from msd_model.sampling import sample_tokens
+from msd_evidence import TokenGeometry, same_place
+from msd_model import Approximations, Controls, DiT, Routing, SamplerSettings, deploy, sample_tokens
+from msd_model.acceleration.float8 import Float8Linear
+from msd_model.acceleration.routing import AttentionRoute, flex_mask, plan_route, tile_order
+from msd_model.dit.attention import attend_along
 from msd_schedule import CalendarSettings, make_calendar
 from oracles import cameras, pose, ray_cast, sweep
 
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
 
 
-def sight(poses, size=(6, 8), seen=True):
+def geometry(poses, size=(6, 8), seen=True):
     views = ray_cast(cameras(poses, size))
-    return Sight(views.cameras, seen / views.depth)
+    return TokenGeometry(views.cameras, seen / views.depth)
 
 
 def controls(batch=1, latents=5, size=(6, 8)):
     grid = (batch, latents, *size)
-    sights = tuple(sight(sweep(4 * latents)[:: 4 if clip % 2 else -4], size) for clip in range(batch))
-    return Controls(torch.randn(*grid, 64), torch.rand(*grid, 4), torch.randn(*grid, 24), sights)
+    geometries = tuple(geometry(sweep(4 * latents)[:: 4 if clip % 2 else -4], size) for clip in range(batch))
+    return Controls(torch.randn(*grid, 64), torch.rand(*grid, 4), torch.randn(*grid, 24), geometries)
 
 
 def routed(dit, share, tile=14):
@@ -51,19 +50,19 @@ def test_tiles_are_compact_and_hold_every_token_once():
 @pytest.mark.parametrize("seen", [True, False], ids=["by the memory", "by the rays"])
 def test_a_frame_shares_its_place_with_the_one_that_returns_and_not_with_those_between(seen):
     poses = [pose(), pose(yaw=1.5), pose(yaw=3), pose(yaw=-1.5), pose(x=0.1)]
-    shared = same_place(sight(poses, seen=seen), torch.arange(5)[:, None, None].expand(5, 6, 8), 5)
+    shared = same_place(geometry(poses, seen=seen), torch.arange(5)[:, None, None].expand(5, 6, 8), 5)
     assert shared[0, 4] > 0.8 * shared[0, 0] == 0.8 * 96 and not shared[0, 1:4].any()
 
 
 def test_the_memorys_depth_decides_which_token_shows_a_place():
     # A step of 2 before a wall at 4, with a focal length of 8 tokens, moves it by 4 tokens.
-    views = Sight(cameras([pose(), pose(x=2)], (1, 10), focal=8), torch.full((2, 1, 10), 0.25))
+    views = TokenGeometry(cameras([pose(), pose(x=2)], (1, 10), focal=8), torch.full((2, 1, 10), 0.25))
     assert same_place(views, torch.arange(20).view(2, 1, 10), 20)[6].nonzero().flatten().tolist() == [6, 12]
 
 
 def test_a_tile_keeps_itself_a_global_tile_and_the_far_one_that_sees_its_place():
     poses = [pose(yaw=min(frame, 23 - frame) / 4) for frame in range(24)]
-    order, route = plan_route([sight(poses, (4, 4))], Routing(share=0.25, tile=16))
+    order, route = plan_route([geometry(poses, (4, 4))], Routing(share=0.25, tile=16))
     assert torch.equal(order.view(24, 16)[[0, -1]] // 16 > 19, torch.tensor([[False], [True]]).expand(2, 16))
     kept = [set(row) for row in route.kept[0].tolist()]
     assert all(tile in row and len(row) == 6 for tile, row in enumerate(kept))
@@ -73,8 +72,8 @@ def test_a_tile_keeps_itself_a_global_tile_and_the_far_one_that_sees_its_place()
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 def test_routed_attention_and_its_gradients_equal_masked_attention(device):
     clip = controls(2, 7, (8, 10))
-    sights = [replace(each, inverse_depth=each.inverse_depth.to(device)) for each in clip.sights]
-    _, route = plan_route(sights, Routing(share=0.6))
+    geometries = [replace(each, inverse_depth=each.inverse_depth.to(device)) for each in clip.geometries]
+    _, route = plan_route(geometries, Routing(share=0.6))
     heads = torch.randn(3, 2, 2, 560, 16, device=device, requires_grad=True)
     kernel = torch.compile(attend_along) if device == "cuda" else attend_along
     results = [attention(route, *heads) for attention in (kernel, masked_attention)]
@@ -88,7 +87,10 @@ def test_routed_attention_and_its_gradients_equal_masked_attention(device):
 @torch.no_grad()
 def test_compiled_flex_attention_equals_masked_attention_for_all_queries_and_for_some():
     kept, heads = torch.tensor([[[0, 2], [1, 0], [2, 1]]]), torch.randn(3, 1, 2, 300, 16)
-    route, kernel = Route(128, kept, flex_mask(kept, 128, 300, 300)), torch.compile(attend_along, dynamic=False)
+    route, kernel = (
+        AttentionRoute(128, kept, flex_mask(kept, 128, 300, 300)),
+        torch.compile(attend_along, dynamic=False),
+    )
     expected, active = masked_attention(route, *heads), torch.tensor([3, 100, 270, 299])
     torch.testing.assert_close(kernel(route, *heads), expected)
     torch.testing.assert_close(

@@ -3,8 +3,9 @@ import torch
 from diffusers import WanTransformer3DModel
 
 from msd_model import WAN_1_3B, Controls, DiT, DiTConfig, load_wan_transformer
-from msd_model.attention import attend
-from msd_model.controls import from_tokens, plucker_rays, to_tokens
+from msd_model.dit import from_tokens, to_tokens
+from msd_model.dit.attention import attend
+from msd_model.dit.controls import plucker_rays
 from msd_schedule import CalendarSettings, denoise, make_calendar
 from oracles import cameras, pose, sweep
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from msd_geometry import build_memory, splat
-from msd_geometry.visibility import true_visibility
+from msd_geometry.render import true_visibility
 from msd_schedule import TokenLayout
 from msd_train import EXPERIMENTS
 from msd_train.clips import RecentScenes, film_clip

@@ -2,7 +2,7 @@ import pytest
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from msd_train.scores import Scorer, baselines
+from msd_geometry.scores import Scorer, baselines
 
 
 def score(frames, truth, seen):

@@ -8,13 +8,16 @@ import torch
 
 from msd.evaluation.cases import procedural_keyframes
 from msd.evaluation.intervals import mean_of
-from msd.models import ChosenModel
+from msd.pipeline.state import Pipeline
 from msd_model import CodecConfig, DiT, DiTConfig, KeyframeCodec, SamplerSettings, load_codec, load_model
+from msd_model.codecs import Guide
+from msd_model.generators import SmallGenerator
 from msd_train import EXPERIMENTS, Budget, ClipSettings, new_model, train_codec, train_model
-from msd_train.clips import film_clip, scene_seed
+from msd_train.clips import film_clip
 from msd_train.loop import optimise
 from msd_train.muon import Muon
 from msd_train.objective import Objective, draw_calendar, draw_example, encode_clip
+from msd_train.scenes import scene_seed
 from oracles import psnr
 
 CLIPS = ClipSettings(size=(32, 48), frames=13, fewest_observed=2, most_observed=2)
@@ -47,7 +50,9 @@ def test_a_short_codec_run_improves_held_out_frames():
 
     @torch.no_grad()
     def quality():
-        return psnr(codec.decode(codec.encode(truth), torch.zeros(len(truth), 6, *CLIPS.size)), truth)
+        return psnr(
+            codec.decode(codec.encode(truth), Guide(0 * truth[:, :3], *torch.zeros(3, len(truth), *CLIPS.size))), truth
+        )
 
     before = quality()
     train_codec(codec, CLIPS, Budget(steps=200, learning_rate=0.005), lambda _: None)
@@ -105,12 +110,12 @@ def test_the_shipped_model_beats_its_zeroed_network_on_held_out_scenes():
     shipped = replace(shipped, defaults=shipped.defaults.model_copy(update={"frames": 33}))
     # A new transformer outputs zero whatever its size, which leaves the memory plus noise.
     zeroed = replace(shipped, dit=DiT(TINY))
-    models, scores = [ChosenModel("", each, SamplerSettings(steps=8)) for each in (shipped, zeroed)], [[], []]
+    models, scores = [SmallGenerator("", each, SamplerSettings(steps=8)) for each in (shipped, zeroed)], [[], []]
     for index in range(12):
         case = procedural_keyframes(index, models[0], None, cpu)
         for model, figures in zip(models, scores, strict=True):
-            frames, depths = case.film(model.sampling(seed=index))
-            figures.append(case.examiner.score(frames, camera_error=False) | depths)
+            frames, depths = case.film(Pipeline(model, seed=index))
+            figures.append(case.scorer.score(frames, camera_error=False) | depths)
     ours, theirs = ({name: mean_of(each[name] for each in figures) for name in figures[0]} for figures in scores)
     assert ours["seen_psnr"] > theirs["seen_psnr"] and ours["hole_error"] < theirs["hole_error"]
     # A camera that brushes a surface has an inverse depth that would decide a mean by itself.

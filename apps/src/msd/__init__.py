@@ -7,9 +7,9 @@ from msd.settings import ExportOptions, PrepareOptions, SampleOptions, ShotOptio
 
 if TYPE_CHECKING:
     from msd.api import preview, sample
-    from msd.exporting import export
-    from msd.preparing import prepare
-    from msd.training import train
+    from msd.outputs.export import export
+    from msd.training.prepare import prepare
+    from msd.training.trainer import train
     from msd.viewer import view
     from msd_geometry.captures import open_capture
 
@@ -29,12 +29,12 @@ __all__ = [
     "view",
 ]
 _MODULES = {
-    "export": "msd.exporting",
+    "export": "msd.outputs.export",
     "open_capture": "msd_geometry.captures",
-    "prepare": "msd.preparing",
+    "prepare": "msd.training.prepare",
     "preview": "msd.api",
     "sample": "msd.api",
-    "train": "msd.training",
+    "train": "msd.training.trainer",
     "view": "msd.viewer",
 }
 

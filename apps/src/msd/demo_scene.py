@@ -8,8 +8,7 @@ from torch import Tensor
 
 from msd_geometry import Size, Views
 from msd_geometry.captures import Capture, Frame, Lens
-from msd_train.clips import scene_seed
-from msd_train.scenes import make_scene, render
+from msd_train.scenes import make_scene, render, scene_seed
 
 DEMO_SCENE = 111
 LARGEST_SIZE = (1080, 1872)

@@ -1,34 +1,13 @@
-"""What every command needs around its work: a device, messages, a cache and timing."""
+"""What every command needs around its work: a device and timing."""
 
-import os
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from pathlib import Path
+from contextlib import contextmanager
 
 import torch
-from tqdm import tqdm
 
 from msd_geometry import InputError
-
-_HUSHED = ContextVar("hushed", default=False)
-
-
-def say(message: str) -> None:
-    if not _HUSHED.get():
-        tqdm.write(message, sys.stderr)
-
-
-@contextmanager
-def hushed(quiet: bool = True) -> Iterator[None]:
-    before = _HUSHED.set(quiet)
-    try:
-        yield
-    finally:
-        _HUSHED.reset(before)
 
 
 def choose_device(name: str) -> torch.device:
@@ -50,14 +29,6 @@ def describe_device(device: torch.device) -> str:
 def peak_gpu_memory(device: torch.device) -> float | None:
     """Of tensors, in GiB."""
     return torch.cuda.max_memory_allocated(device) / 2**30 if device.type == "cuda" else None
-
-
-def user_cache(kind: str) -> Path:
-    """A folder, readable by this user alone, for what is slow to work out and safe to delete."""
-    root = Path(os.environ.get("MSD_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "msd"))
-    with suppress(OSError):  # whoever writes there finds out
-        (root / kind).mkdir(0o700, parents=True, exist_ok=True)
-    return root / kind
 
 
 def now() -> float:

@@ -1,16 +1,17 @@
 """The options of a run. This module imports no tensor library, so that `msd --help` is quick."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Literal, Self, get_args
 
 import tyro
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 Size = tuple[int, int]
 WriteBack = Literal["model", "geometry", "off"]
 CalendarName = Literal["uniform", "hold", "sync", "continuous"]
 ExperimentName = Literal["uniform", "psdedit", "expE", "expE_sync", "expF", "expF_sync", "expJ", "mixed", "expI"]
-Geometry = Literal["auto", "vggt", "stereo", "capture"]
+
 
 DEFAULT_FRAMES = 81
 DEFAULT_OBSERVED = 18
@@ -37,6 +38,21 @@ def _parse_size(text: str) -> Size:
     return int(height), int(width)
 
 
+def _registered(registry: str) -> AfterValidator:
+    """The registry loads torch, so the default does not look in it."""
+
+    def check(name: str) -> str:
+        if name != "auto":
+            resolve_name(registry)[name]
+        return name
+
+    return AfterValidator(check)
+
+
+Geometry = Annotated[str, _registered("msd_geometry.depth:DEPTH_SOURCES")]
+Poses = Annotated[str, _registered("msd_geometry.poses:POSE_SOURCES")]
+
+
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
@@ -60,7 +76,9 @@ class ShotOptions(Options):
     memory_views: int | None = Field(default=None, ge=1, le=MOST_VIEWS)
     """The most views in the memory: the observed ones and, by default, 14 from the rest. Not with --path capture."""
     geometry: Geometry = "auto"
-    """Where depth and missing poses come from. auto: vggt if installed, else the capture's own depth, else stereo."""
+    """Where depth comes from: vggt, capture or stereo. auto takes the first of these that is available."""
+    poses: Poses = "auto"
+    """Where missing cameras come from: vggt or pycolmap. auto is vggt with --geometry vggt, and otherwise pycolmap."""
     fresh_geometry: bool = False
     """Work out the geometry anew, and keep none of it for later runs."""
     amount: float = Field(default=1, ge=-20, le=20)

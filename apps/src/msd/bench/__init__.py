@@ -10,12 +10,13 @@ from msd.bench.geometry import time_splat, time_stages
 from msd.bench.race import race
 from msd.bench.workload import make_workload
 from msd.demo_scene import demo_capture
-from msd.outputs import check_new_file
-from msd.report import Figures, figure_table, versions
-from msd.runtime import choose_device, describe_device, say
+from msd.outputs.folder import check_new_file
+from msd.outputs.report import Figures, figure_table, versions
+from msd.runtime import choose_device, describe_device
 from msd.settings import DEFAULT_FRAMES, BenchOptions
 from msd_geometry.captures import open_capture
 from msd_geometry.files import write_bytes
+from msd_geometry.progress import say
 
 BEST_PEER = "diffusers, best"
 

@@ -8,10 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from msd_model import Approximations, Controls, Model, Routing, SamplingDefaults, WanCodec, deploy
-from msd_model.controls import from_tokens, to_tokens
-from msd_model.float8 import has_float8
-from msd_model.model import has_bfloat16, mixed_precision
-from msd_model.wan import from_wan
+from msd_model.acceleration import has_bfloat16, has_float8, mixed_precision
+from msd_model.dit import from_tokens, from_wan, to_tokens
 
 Velocity = Callable[[Tensor, Tensor], Tensor]
 

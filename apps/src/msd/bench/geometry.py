@@ -11,12 +11,11 @@ import torch
 from msd.api import sample
 from msd.bench.timing import time_warm
 from msd.bench.workload import PATHS, shot_along
-from msd.report import Figures
-from msd.runtime import hushed, say
+from msd.outputs.report import Figures
 from msd.settings import DEFAULT_SIZE, BenchOptions, SampleOptions
-from msd_geometry import Cameras, Memory, splat
-from msd_geometry.cameras import intrinsic_matrix
+from msd_geometry import Cameras, Memory, intrinsic_matrix, splat
 from msd_geometry.captures import Capture
+from msd_geometry.progress import quiet, say
 
 EVERY = 4
 """Of a path's new frames, one in this many is projected."""
@@ -26,7 +25,7 @@ def time_stages(capture: Capture, options: BenchOptions) -> dict[str, Figures]:
     columns: dict[str, Figures] = {}
     for path, (preset, amount) in PATHS.items():
         settings = SampleOptions(device=options.device, steps=options.steps, amount=amount, fresh_geometry=True)
-        with tempfile.TemporaryDirectory() as out, hushed():
+        with tempfile.TemporaryDirectory() as out, quiet():
             report = sample(capture, preset, out, settings)
         columns[path] = {f"{stage}, s": seconds for stage, seconds in report.seconds.items()}
     return columns

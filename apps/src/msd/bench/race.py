@@ -11,12 +11,11 @@ from torch import Tensor
 
 from msd.bench.contestants import CONTESTANTS, Contestant
 from msd.bench.timing import time_warm
-from msd.bench.workload import Clip, Workload, on_device
-from msd.report import Figures
+from msd.bench.workload import BenchmarkClip, Workload, on_device
+from msd.outputs.report import Figures
 from msd.runtime import choose_device, now, peak_gpu_memory
 from msd.settings import BenchOptions
-from msd_model import SamplingDefaults
-from msd_model.sampling import seeded_noise
+from msd_model import SamplingDefaults, seeded_noise
 from msd_model.text import TEXT_LENGTH
 from msd_schedule import Calendar, CalendarName, denoise
 
@@ -44,12 +43,12 @@ def race(name: str, workload: Workload, options: BenchOptions, device: torch.dev
     return figures
 
 
-def _calendar(clip: Clip, name: CalendarName, steps: int, device: torch.device) -> Calendar:
+def _calendar(clip: BenchmarkClip, name: CalendarName, steps: int, device: torch.device) -> Calendar:
     knownness, trust = (each[None].to(device) for each in (clip.evidence.knownness, clip.evidence.trust))
     return SamplingDefaults(calendar=name).make_calendar(knownness, trust, steps)
 
 
-def _forwards(contestant: Contestant, clip: Clip, text: Tensor, options: BenchOptions) -> Figures:
+def _forwards(contestant: Contestant, clip: BenchmarkClip, text: Tensor, options: BenchOptions) -> Figures:
     """Early in each calendar, where nothing has retired."""
     state = seeded_noise(clip.controls.anchor, 1).to(text)
     velocity = contestant.velocity(on_device(clip.controls, state), text)
@@ -62,7 +61,7 @@ def _forwards(contestant: Contestant, clip: Clip, text: Tensor, options: BenchOp
 
 
 def _clips(contestant: Contestant, workload: Workload, text: Tensor, options: BenchOptions) -> Figures:
-    def film(clip: Clip, steps: int) -> tuple[float, float, float]:
+    def film(clip: BenchmarkClip, steps: int) -> tuple[float, float, float]:
         video = clip.warp.to(text.device) / 255
         calendar = _calendar(clip, "sync", steps, text.device)
         started = now()
@@ -85,7 +84,7 @@ def _clips(contestant: Contestant, workload: Workload, text: Tensor, options: Be
     return figures | {"clip, s": encoding + sampling + decoding, "clip warm-up, s": max(0, cold - warm)}
 
 
-def _training(contestant: Contestant, clip: Clip, text: Tensor, options: BenchOptions) -> Figures:
+def _training(contestant: Contestant, clip: BenchmarkClip, text: Tensor, options: BenchOptions) -> Figures:
     """One clip, with every block checkpointed, and AdamW."""
     state, target = (seeded_noise(clip.controls.anchor, seed).to(text) for seed in (1, 2))
     controls = on_device(clip.controls, state)

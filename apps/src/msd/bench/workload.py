@@ -7,18 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from msd.filming import Take
-from msd.pictures import to_bytes
-from msd.runtime import Stopwatch, hushed
+from msd.pipeline.plan import Shot, plan_shot
+from msd.runtime import Stopwatch
 from msd.settings import DEFAULT_OBSERVED, DEFAULT_SIZE, BenchOptions, ShotOptions
-from msd.shot import Shot, plan_shot
 from msd_evidence import Evidence, weigh_evidence
 from msd_geometry import InputError
 from msd_geometry.captures import Capture
-from msd_model import Controls, WanCodec, hub
-from msd_model.conditioning import make_controls, warp_window
+from msd_geometry.images import to_bytes
+from msd_geometry.progress import quiet
+from msd_model import Controls, WanCodec, hub, make_controls, warp_window
 from msd_model.dit import TOKEN_CHANNELS
-from msd_model.wan import load_part
+from msd_model.hub import load_part
 
 PATHS = {"mostly seen": ("orbit", 0.5), "mostly unseen": ("pan", 4.5)}
 """A preset and its amount."""
@@ -31,7 +30,7 @@ AUTOENCODER_WIDTHS = {1: 96, 6: 8}
 
 
 @dataclass(frozen=True)
-class Clip:
+class BenchmarkClip:
     warp: Tensor
     """As bytes."""
     controls: Controls
@@ -46,7 +45,7 @@ class Workload:
     scale: int
     layers: int | None
     base: Path | None
-    clips: dict[str, Clip]
+    clips: dict[str, BenchmarkClip]
 
     def describe(self) -> str:
         shares = " and ".join(f"{clip.seen_share:.0%}" for clip in self.clips.values())
@@ -73,7 +72,7 @@ def shot_along(capture: Capture, path: str, size: tuple[int, int], device: torch
     preset, amount = PATHS[path]
     observed = min(DEFAULT_OBSERVED, len(capture))
     # Further views would fill in the path that is meant to be unseen.
-    with hushed(capture.exact):
+    with quiet(capture.exact):
         return plan_shot(
             capture, preset, ShotOptions(size=size, amount=amount, memory_views=observed), device, Stopwatch()
         )
@@ -87,17 +86,19 @@ def make_workload(capture: Capture, options: BenchOptions, device: torch.device)
     base = hub.fetch_parts(options.base, ("transformer", "vae")) if options.base else None
     for path in PATHS:
         shot = shot_along(capture, path, SIZES[scale], torch.device("cpu"))
-        window = Take(shot, None, Stopwatch()).window(range(len(shot.cameras)), SIZES[scale], WanCodec.layout)
+        window = shot.first_window(len(shot.cameras), SIZES[scale])
         warp = warp_window(window, WanCodec.layout)
         evidence = weigh_evidence(warp, WanCodec.layout)
         seen_share = float(warp.coverage[len(shot.opening) :].mean())
         controls = make_controls(
             torch.zeros(1, *evidence.trust.shape, TOKEN_CHANNELS), warp, warp.coverage, window, WanCodec.layout
         )
-        clips[path] = Clip(to_bytes(warp.colour), controls, evidence, seen_share)
+        clips[path] = BenchmarkClip(to_bytes(warp.colour), controls, evidence, seen_share)
     return Workload(scale, options.layers, base, clips)
 
 
 def on_device(controls: Controls, anchor: Tensor) -> Controls:
-    sights = tuple(replace(sight, inverse_depth=sight.inverse_depth.to(anchor)) for sight in controls.sights)
-    return Controls(anchor, controls.coverage.to(anchor), controls.rays.to(anchor), sights)
+    geometries = tuple(
+        replace(geometry, inverse_depth=geometry.inverse_depth.to(anchor)) for geometry in controls.geometries
+    )
+    return Controls(anchor, controls.coverage.to(anchor), controls.rays.to(anchor), geometries)

@@ -7,32 +7,34 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from msd.evaluation.clip_scores import Examiner
-from msd.filming import STRIDE, Take
-from msd.models import ChosenModel
-from msd.pictures import to_bytes
-from msd.report import Figures
-from msd.runtime import Stopwatch, hushed
+from msd.evaluation.clip_scores import ClipScorer
+from msd.outputs.report import Figures
+from msd.pipeline.loop import film_frames
+from msd.pipeline.plan import FOLLOW_CAPTURE, Shot, plan_shot
+from msd.pipeline.state import Pipeline
+from msd.runtime import Stopwatch
 from msd.settings import DEFAULT_SIZE, ShotOptions
-from msd.shot import FOLLOW_CAPTURE, Shot, plan_shot
-from msd_geometry import InputError, Size, Views, splat
-from msd_geometry.cameras import covering_size
+from msd_geometry import InputError, Size, Views, covering_size, splat
 from msd_geometry.captures import Capture
-from msd_geometry.images import fit_images, resize_images
-from msd_geometry.visibility import measured_points, plain_coverage, true_visibility
-from msd_model import Codec, Conditioning, Window, sample_keyframes
-from msd_model.conditioning import condition_on, warp_window
+from msd_geometry.images import Frames, fit_images, resize_images, to_bytes
+from msd_geometry.progress import quiet
+from msd_geometry.render import measured_points, plain_coverage, true_visibility
+from msd_geometry.scores import baselines
+from msd_model import Codec, Conditioning, Window, condition_on, warp_window
+from msd_model.generators import LatentGenerator
+from msd_schedule import TokenLayout
 from msd_train import ClipSettings
-from msd_train.held_out import depth_errors, held_out_clip, truly_seen
 from msd_train.perceptual import Perception
-from msd_train.scores import Frames, baselines
+from msd_train.scores import depth_errors, held_out_clip, truly_seen
+
+STRIDE = TokenLayout.frame_stride
 
 
 @dataclass(frozen=True)
 class Case:
-    examiner: Examiner
+    scorer: ClipScorer
     baselines: dict[str, Frames]
-    film: Callable[[ChosenModel], tuple[Frames, Figures]]
+    film: Callable[[Pipeline], tuple[Frames, Figures]]
     """The new frames, and any figures that only this kind of case has."""
 
 
@@ -47,20 +49,20 @@ def video_case(capture: Capture, size: Size | None, perception: Perception | Non
         seen = plain_coverage(measured_points(shot.world.seen), cameras)
     warp = splat(shot.world.observed, cameras)
 
-    def film(model: ChosenModel) -> tuple[Frames, Figures]:
-        take = Take(shot, model, Stopwatch(), world_wanted=False)
-        parts = []
-        while not take.finished:
-            parts += [to_bytes(footage.output) for footage in take.next_window()]
+    def film(pipeline: Pipeline) -> tuple[Frames, Figures]:
+        parts: list[Tensor] = []
+        film_frames(pipeline, shot, lambda footage: parts.append(to_bytes(footage.output)))
         return torch.cat(parts) / 255, {}
 
     plain = baselines(to_bytes(warp.colour) / 255, warp.coverage, shot.opening[-1])
-    return Case(Examiner(to_bytes(truth) / 255, seen, cameras, STRIDE, perception), plain, film)
+    return Case(ClipScorer(to_bytes(truth) / 255, seen, cameras, STRIDE, perception), plain, film)
 
 
-def procedural_keyframes(index: int, like: ChosenModel, perception: Perception | None, device: torch.device) -> Case:
+def procedural_keyframes(
+    index: int, like: LatentGenerator, perception: Perception | None, device: torch.device
+) -> Case:
     """A held-out clip with damaged depth, at the model's size."""
-    layout = like.weights.codec.layout
+    layout = like.layout
     clip = held_out_clip(index, clip_settings(like), layout, device)
     seen = truly_seen(clip)
     # Counted from the end, where the last latent's frame is.
@@ -70,7 +72,7 @@ def procedural_keyframes(index: int, like: ChosenModel, perception: Perception |
 
 
 def captured_keyframes(
-    capture: Capture, like: ChosenModel, perception: Perception | None, device: torch.device
+    capture: Capture, like: LatentGenerator, perception: Perception | None, device: torch.device
 ) -> Case:
     """The first window of `sample --path capture`, at the model's size."""
     settings = like.settings
@@ -83,23 +85,34 @@ def captured_keyframes(
     frames = [frame for frame in range(0, length, STRIDE) if frame >= len(shot.opening)]
     if not frames:
         raise InputError(f"{capture.name}: no keyframe follows its observed frames")
-    window = Take(shot, like, Stopwatch()).window(range(length), size, like.weights.codec.layout)
+    window = shot.first_window(length, size)
     seen = plain_coverage(measured_points(shot.world.seen), window.cameras[frames])
     truth = resize_images(truth[[frame - len(shot.opening) for frame in frames]], size)
     return _keyframes(window, truth, seen, None, like, perception)
 
 
-def clip_settings(model: ChosenModel) -> ClipSettings:
+def with_codec(pipeline: Pipeline) -> LatentGenerator:
+    if not isinstance(generator := pipeline.generator, LatentGenerator):
+        raise InputError(f"--benchmark keyframes scores a codec's frames, and {generator.info.description} has none")
+    return generator
+
+
+def clip_settings(model: LatentGenerator) -> ClipSettings:
     frames, observed = model.settings.frames, model.settings.observed
     size = model.working_size(DEFAULT_SIZE)
     return ClipSettings(size=size, frames=frames, fewest_observed=observed, most_observed=observed)
 
 
 def _keyframes(
-    window: Window, truth: Frames, seen: Tensor, depth: Tensor | None, like: ChosenModel, perception: Perception | None
+    window: Window,
+    truth: Frames,
+    seen: Tensor,
+    depth: Tensor | None,
+    like: LatentGenerator,
+    perception: Perception | None,
 ) -> Case:
     """The truth is of the last frame of each new latent."""
-    layout = like.weights.codec.layout
+    layout = like.layout
     new = slice(-len(truth), None)
     every = layout.frames_per_latent
     warp = warp_window(window, layout)
@@ -109,24 +122,21 @@ def _keyframes(
     def conditioned(codec: Codec) -> Conditioning:
         return condition_on(warp, window, codec)
 
-    def film(model: ChosenModel) -> tuple[Frames, Figures]:
-        if (model.weights.codec.layout, model.settings.pixels) != (layout, like.settings.pixels):
+    def film(pipeline: Pipeline) -> tuple[Frames, Figures]:
+        model = with_codec(pipeline)
+        if (model.layout, model.settings.pixels) != (layout, like.settings.pixels):
             raise InputError(f"{model.name} and {like.name} work at different sizes: compare their videos instead")
-        conditioning = conditioned(model.weights.codec)
-        sampler = model.sampler
-        if (correction := model.correct(window, conditioning, sampler)) is not None:
-            conditioning, sampler = correction.conditioning, correction.settings
-        sampled = sample_keyframes(model.weights, conditioning, sampler)
+        sampled, *_ = model.sample(window, conditioned(model.weights.codec), pipeline.seed)
         if sampled.inverse_depth is None or depth is None:
             return sampled.colour[::every][new], {}
         return sampled.colour[new], depth_errors(sampled.inverse_depth[new], known, depth)
 
     plain = baselines(known.colour, known.coverage, resize_images(window.opening[-1:], window.cameras.size)[0])
-    return Case(Examiner(truth, seen, window.cameras[::STRIDE][new], 1, perception), plain, film)
+    return Case(ClipScorer(truth, seen, window.cameras[::STRIDE][new], 1, perception), plain, film)
 
 
 def _followed(capture: Capture, options: ShotOptions, device: torch.device) -> tuple[Shot, Frames]:
-    with hushed(capture.exact):
+    with quiet(capture.exact):
         shot = plan_shot(capture, FOLLOW_CAPTURE, options, device, Stopwatch())
     assert shot.truth is not None
     return shot, shot.truth(range(len(shot.opening), len(shot.cameras))).to(device)

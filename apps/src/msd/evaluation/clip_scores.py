@@ -10,15 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from msd.evaluation.pair_scores import Still, match_errors
-from msd.report import Figures
-from msd_geometry import Cameras
-from msd_geometry.cameras import limited_size
-from msd_geometry.images import pixel_centres, resize_images, sample_images
-from msd_geometry.sources.matching import gray_bytes
-from msd_geometry.splat import HOLE_GRAY
+from msd.evaluation.pair_scores import PosedFrame, match_errors
+from msd.outputs.report import Figures
+from msd_geometry import Cameras, limited_size
+from msd_geometry.features import gray_bytes
+from msd_geometry.images import Frames, pixel_centres, resize_images, sample_images
+from msd_geometry.render import HOLE_GRAY
+from msd_geometry.scores import Mask, Scorer
 from msd_train.perceptual import Perception
-from msd_train.scores import Frames, Mask, Scorer
 
 GRAY_WITHIN = 0.03
 FLOW_PIXELS = 240 * 416
@@ -27,7 +26,7 @@ FEATURE_SIDE = 192
 
 
 @dataclass(frozen=True)
-class Examiner:
+class ClipScorer:
     truth: Frames
     seen: Mask
     """One mask for all methods, which owes nothing to the splat."""
@@ -37,11 +36,11 @@ class Examiner:
     perception: Perception | None = None
 
     def score(self, frames: Frames, camera_error: bool = True) -> Figures:
-        scorer = Scorer()
+        pooled = Scorer()
         for first in range(0, len(frames), 8):
             part = slice(first, first + 8)
-            scorer.add({"": frames[part]}, self.truth[part], {"": self.seen[part]})
-        result = scorer.results()[""]
+            pooled.add({"": frames[part]}, self.truth[part], {"": self.seen[part]})
+        result = pooled.results()[""]
         figures: Figures = {"seen_share": result.seen_share} | dict(result.methods[""])
         gray = (frames[:: self.every] - HOLE_GRAY).abs().amax(1)[~self.seen[:: self.every]] < GRAY_WITHIN
         figures["gray_share"] = float(gray.float().mean()) if len(gray) else None
@@ -67,7 +66,7 @@ class Examiner:
         images = resize_images(frames[picked], size).cpu()
         cameras = self.cameras[picked].resized(size)
         seen = F.interpolate(self.seen[None, picked].float(), size)[0].cpu() > 0
-        stills = [Still(images[[index]], cameras[[index]], seen[index]) for index in range(len(images))]
+        stills = [PosedFrame(images[[index]], cameras[[index]], seen[index]) for index in range(len(images))]
         figures: Figures = {}
         for name, error in zip(("seen", "unseen"), match_errors(list(pairwise(stills))).values(), strict=True):
             figures[f"camera_{name}_px"] = None if error.pixels is None else error.pixels / zoom

@@ -2,32 +2,33 @@
 
 import shlex
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
 from pydantic_core import to_json
 from tqdm import tqdm
 
-from msd.evaluation.cases import Case, captured_keyframes, procedural_keyframes, video_case
+from msd.evaluation.cases import Case, captured_keyframes, procedural_keyframes, video_case, with_codec
 from msd.evaluation.intervals import Trial
-from msd.evaluation.page import Exhibit, exhibit, panels_of, render_page
-from msd.evaluation.pair_scores import Still
+from msd.evaluation.page import Gallery, make_gallery, panels_of, render_page
+from msd.evaluation.pair_scores import PosedFrame
 from msd.evaluation.results import OUTPUT, Results
-from msd.evaluation.revisits import film_tour, plan_tour, score_tour, tour_baselines
-from msd.evaluation.scenes import Scene, open_scenes
-from msd.models import ChosenModel, open_model
-from msd.outputs import check_new_file
-from msd.pictures import Picture
-from msd.report import Figures, versions
-from msd.runtime import choose_device, describe_device, say
+from msd.evaluation.revisits import film_revisit, plan_revisit, revisit_baselines, score_revisit
+from msd.evaluation.scenes import EvaluationScene, open_scenes
+from msd.outputs.folder import check_new_file
+from msd.outputs.pictures import Picture
+from msd.outputs.report import Figures, versions
+from msd.pipeline.state import Pipeline
+from msd.runtime import choose_device, describe_device
 from msd.settings import EvalOptions, ModelOptions
 from msd_geometry import InputError
-from msd_geometry.files import blaming, write_bytes
+from msd_geometry.files import as_input_error, write_bytes
+from msd_geometry.progress import say
 from msd_train.perceptual import Perception
 
 FORMAT_VERSION = 1
-EXHIBITED_SCENES = 8
+GALLERY_SCENES = 8
 """Of the procedural ones. Every capture is shown."""
 Scored = tuple[Figures, Callable[[str], list[Picture]]]
 """A method's figures, and a way to draw its frames under a name."""
@@ -36,58 +37,58 @@ Scored = tuple[Figures, Callable[[str], list[Picture]]]
 @dataclass
 class Evaluation:
     options: EvalOptions
-    models: dict[str, ChosenModel]
+    models: dict[str, Pipeline]
     perception: Perception | None
     device: torch.device
-    exhibits: dict[str, list[Exhibit]] = field(default_factory=dict)
+    galleries: dict[str, list[Gallery]] = field(default_factory=dict)
 
-    def trials(self, benchmark: str, scene: Scene) -> Iterator[Trial]:
-        prepare = self._tour if benchmark in ("moving_back", "multi_visit") else self._case
+    def trials(self, benchmark: str, scene: EvaluationScene) -> Iterator[Trial]:
+        prepare = self._revisit if benchmark in ("moving_back", "multi_visit") else self._case
         truth, plain, film = prepare(benchmark, scene)
         for seed in range(self.options.seed, self.options.seed + self.options.seeds):
             figures = {}
             rows = dict[str, list[Picture]]()
-            shown = self.options.out and seed == self.options.seed and (scene.index or 0) < EXHIBITED_SCENES
+            shown = self.options.out and seed == self.options.seed and (scene.index or 0) < GALLERY_SCENES
             for name in (*self.models, *plain):
                 model = self.models.get(name)
-                figures[name], draw = film(model.sampling(seed=scene.noise_seed(seed))) if model else plain[name]
+                figures[name], draw = film(replace(model, seed=scene.noise_seed(seed))) if model else plain[name]
                 rows |= {name: draw(name[-40:])} if shown else {}
             if shown:
                 fps = {"video": 16, "keyframes": 4}.get(benchmark)
                 rows = ({} if truth is None else {"truth": panels_of("truth", truth)}) | rows
-                self.exhibits.setdefault(benchmark, []).append(exhibit(scene.capture.name, rows, fps))
+                self.galleries.setdefault(benchmark, []).append(make_gallery(scene.capture.name, rows, fps))
             yield Trial(scene=scene.capture.name, group=scene.group, seed=seed, figures=figures)
 
     def _case(
-        self, benchmark: str, scene: Scene
-    ) -> tuple[torch.Tensor | None, dict[str, Scored], Callable[[ChosenModel], Scored]]:
+        self, benchmark: str, scene: EvaluationScene
+    ) -> tuple[torch.Tensor | None, dict[str, Scored], Callable[[Pipeline], Scored]]:
         case: Case
         if benchmark == "video":
             case = video_case(scene.capture, self.options.size, self.perception, self.device)
         elif scene.index is None:
-            case = captured_keyframes(scene.capture, self.models[OUTPUT], self.perception, self.device)
+            case = captured_keyframes(scene.capture, with_codec(self.models[OUTPUT]), self.perception, self.device)
         else:
-            case = procedural_keyframes(scene.index, self.models[OUTPUT], self.perception, self.device)
+            case = procedural_keyframes(scene.index, with_codec(self.models[OUTPUT]), self.perception, self.device)
 
         def scored(frames: torch.Tensor, more: Figures) -> Scored:
-            return case.examiner.score(frames) | more, partial(panels_of, frames=frames)
+            return case.scorer.score(frames) | more, partial(panels_of, frames=frames)
 
         plain = {name: scored(frames, {}) for name, frames in case.baselines.items()}
-        return case.examiner.truth, plain, lambda model: scored(*case.film(model))
+        return case.scorer.truth, plain, lambda model: scored(*case.film(model))
 
-    def _tour(
-        self, benchmark: str, scene: Scene
-    ) -> tuple[torch.Tensor | None, dict[str, Scored], Callable[[ChosenModel], Scored]]:
-        tour = plan_tour(scene.capture, benchmark, self.options.away, self.device)
-        stops = {"first visit": tour.stops["place"][0], "return": tour.stops["place"][-1]}
-        stops |= {name: tour.stops[name][-1] for name in ("turned", "displaced")}
+    def _revisit(
+        self, benchmark: str, scene: EvaluationScene
+    ) -> tuple[torch.Tensor | None, dict[str, Scored], Callable[[Pipeline], Scored]]:
+        revisit = plan_revisit(scene.capture, benchmark, self.options.away, self.device)
+        stops = {"first visit": revisit.stops["place"][0], "return": revisit.stops["place"][-1]}
+        stops |= {name: revisit.stops[name][-1] for name in ("turned", "displaced")}
 
-        def scored(stills: dict[int, Still]) -> Scored:
+        def scored(stills: dict[int, PosedFrame]) -> Scored:
             frames = torch.cat([stills[frame].image for frame in stops.values()])
-            return score_tour(tour, stills), partial(panels_of, frames=frames, labels=list(stops))
+            return score_revisit(revisit, stills), partial(panels_of, frames=frames, labels=list(stops))
 
-        plain = {name: scored(stills) for name, stills in tour_baselines(tour).items()}
-        return None, plain, lambda model: scored(film_tour(tour, model))
+        plain = {name: scored(stills) for name, stills in revisit_baselines(revisit).items()}
+        return None, plain, lambda model: scored(film_revisit(revisit, model))
 
 
 def evaluate(options: EvalOptions) -> str:
@@ -101,9 +102,11 @@ def evaluate(options: EvalOptions) -> str:
     scenes = open_scenes(options.scenes, options.captures)
     device = choose_device(options.device)
     perceives = options.perceptual != "none" and {"video", "keyframes"} & set(options.benchmark)
-    models = {name: open_model(each, device).move_to(device) for name, each in variants.items()}
+    models = {name: Pipeline.open(each, device) for name, each in variants.items()}
+    for model in models.values():
+        model.generator.to(device)
     evaluation = Evaluation(options, models, Perception(options.perceptual, device) if perceives else None, device)
-    described = {name: model.describe() for name, model in models.items()}
+    described = {name: model.generator.info.description for name, model in models.items()}
     say(f"Model: {described[OUTPUT]}. Device: {describe_device(device)}.")
     results: dict[str, Results] = {
         benchmark: Results.of(
@@ -115,14 +118,14 @@ def evaluate(options: EvalOptions) -> str:
         header = {"format_version": FORMAT_VERSION, "options": options, "models": described, "versions": versions()}
         write_bytes(out, to_json(header | {"benchmarks": results}, indent=1))
         write_bytes(
-            out.with_suffix(".html"), render_page(described, results, evaluation.exhibits).encode(errors="replace")
+            out.with_suffix(".html"), render_page(described, results, evaluation.galleries).encode(errors="replace")
         )
         say(f"Wrote {out} and {out.with_suffix('.html')}.")
     return "\n".join(result.text(benchmark, list(variants)[1:]) for benchmark, result in results.items())
 
 
 def _variant(options: EvalOptions, text: str) -> ModelOptions:
-    with blaming(f"--compare {text}"):
+    with as_input_error(f"--compare {text}"):
         words = [word.partition("=") for word in shlex.split(text)]
         if not (words and all(equals for _, equals, _ in words)):
             raise ValueError("expected options as NAME=VALUE, such as calendar=sync")

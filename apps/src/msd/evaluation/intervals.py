@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 
 from scipy import stats
 
-from msd.report import Figures
+from msd.outputs.report import Figures
 from msd_geometry import Settings
 
 

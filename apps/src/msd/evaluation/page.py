@@ -11,15 +11,15 @@ from jinja2 import Environment, PackageLoader
 from PIL import Image
 
 from msd.evaluation.results import Results
-from msd.footage import Video
-from msd.pictures import Picture, grid, panel, spread, to_picture
-from msd_train.scores import Frames
+from msd.outputs.pictures import Picture, grid, panel, spread, to_picture
+from msd.outputs.video import VideoWriter
+from msd_geometry.images import Frames
 
 PANELS_ACROSS = 3
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class Gallery:
     """Of one scene's first seed, in base 64."""
 
     scene: str
@@ -32,7 +32,7 @@ def panels_of(name: str, frames: Frames, labels: Sequence[object] | None = None)
     return [panel(to_picture(frame), f"{name} {label}") for frame, label in zip(frames, labels, strict=True)]
 
 
-def exhibit(scene: str, rows: Mapping[str, list[Picture]], fps: int | None) -> Exhibit:
+def make_gallery(scene: str, rows: Mapping[str, list[Picture]], fps: int | None) -> Gallery:
     """A row for each method, and with `fps` a video of all side by side."""
     picture = io.BytesIO()
     video = None
@@ -40,16 +40,16 @@ def exhibit(scene: str, rows: Mapping[str, list[Picture]], fps: int | None) -> E
     Image.fromarray(strip).save(picture, "JPEG", quality=88)
     if fps is not None:
         with tempfile.TemporaryDirectory() as folder:
-            with Video(path := Path(folder, "all.mp4"), fps) as writer:
+            with VideoWriter(path := Path(folder, "all.mp4"), fps) as writer:
                 for panels in zip(*rows.values(), strict=True):
                     cells = [*panels, *[0 * panels[0]] * (-len(panels) % PANELS_ACROSS)]
                     writer.add(grid([cells[at : at + PANELS_ACROSS] for at in range(0, len(cells), PANELS_ACROSS)]))
             video = base64.b64encode(path.read_bytes()).decode()
-    return Exhibit(scene, base64.b64encode(picture.getvalue()).decode(), video)
+    return Gallery(scene, base64.b64encode(picture.getvalue()).decode(), video)
 
 
 def render_page(
-    models: Mapping[str, str], results: Mapping[str, Results], exhibits: Mapping[str, Sequence[Exhibit]]
+    models: Mapping[str, str], results: Mapping[str, Results], galleries: Mapping[str, Sequence[Gallery]]
 ) -> str:
     template = Environment(loader=PackageLoader("msd.evaluation", "."), autoescape=True).get_template("page.html")
-    return template.render(models=models, results=results, exhibits=exhibits)
+    return template.render(models=models, results=results, galleries=galleries)

@@ -8,16 +8,15 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from msd_geometry import Cameras, Settings
+from msd_geometry.features import fit_matches, gray_bytes, match_views
 from msd_geometry.images import sample_images
-from msd_geometry.sources.epipolar import fit_matches
-from msd_geometry.sources.matching import gray_bytes, match_views
-from msd_train.scores import clear_of_rim, decibels
+from msd_geometry.scores import clear_of_rim, decibels
 
 FEWEST_PIXELS = 100
 
 
 @dataclass(frozen=True)
-class Still:
+class PosedFrame:
     image: Float[Tensor, "1 3 height width"]
     camera: Cameras
     covered: Bool[Tensor, "height width"]
@@ -40,7 +39,7 @@ def masked_psnr(first: Tensor, second: Tensor, mask: Tensor) -> float | None:
     return decibels(float(error.mean())) if len(error) >= FEWEST_PIXELS else None
 
 
-def turned_psnr(first: Still, second: Still) -> dict[str, float | None]:
+def turned_psnr(first: PosedFrame, second: PosedFrame) -> dict[str, float | None]:
     """Two frames from one place, compared through the rotation's homography on the first one's pixels."""
     projected = second.camera.project(first.camera.unproject(torch.ones(1, *first.camera.size)))
     aligned = sample_images(second.image, projected[:, :2], "bicubic")
@@ -48,7 +47,7 @@ def turned_psnr(first: Still, second: Still) -> dict[str, float | None]:
     return {name: masked_psnr(first.image, aligned, mask & shared) for name, mask in first.regions().items()}
 
 
-def match_errors(pairs: list[tuple[Still, Still]]) -> dict[str, MatchError]:
+def match_errors(pairs: list[tuple[PosedFrame, PosedFrame]]) -> dict[str, MatchError]:
     """Of feature matches, pooled over the pairs, by the kind of pixel that each starts from."""
     errors: dict[str, list[float]] = {"observed": [], "imagined": []}
     for first, second in pairs:

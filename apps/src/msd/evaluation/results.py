@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from msd.evaluation.intervals import Estimate, Trial, mean_score, paired
-from msd.report import figure_table
+from msd.outputs.report import figure_table
 from msd_geometry import Settings
 
 OUTPUT = "output"

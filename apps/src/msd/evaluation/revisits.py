@@ -7,19 +7,20 @@ import torch
 from tqdm import tqdm
 
 from msd.evaluation.intervals import mean_of
-from msd.evaluation.pair_scores import Still, masked_psnr, match_errors, turned_psnr
-from msd.filming import Take
-from msd.models import ChosenModel
-from msd.pictures import to_bytes
-from msd.report import Figures
-from msd.runtime import Stopwatch, hushed
+from msd.evaluation.pair_scores import PosedFrame, masked_psnr, match_errors, turned_psnr
+from msd.outputs.report import Figures
+from msd.pipeline.compose import Footage, WarpOnly
+from msd.pipeline.loop import film_frames
+from msd.pipeline.plan import FOLLOW_CAPTURE, Shot, plan_shot
+from msd.pipeline.state import Pipeline
+from msd.runtime import Stopwatch
 from msd.settings import DEFAULT_OBSERVED, ShotOptions
-from msd.shot import FOLLOW_CAPTURE, Shot, plan_shot
 from msd_geometry import Cameras, InputError, Size, splat
 from msd_geometry.captures import Capture
-from msd_geometry.paths.moves import Move, Offsets, ease, move_cameras
-from msd_geometry.poses import interpolate_poses
-from msd_train.scores import baselines, gradients
+from msd_geometry.images import to_bytes
+from msd_geometry.paths import Move, Offsets, ease, interpolate_poses, move_cameras
+from msd_geometry.progress import quiet
+from msd_geometry.scores import baselines, gradients
 
 SIZE = (240, 416)
 TRUE_FRAME = 4
@@ -40,18 +41,18 @@ SAMPLED_EVERY = 16
 
 
 @dataclass(frozen=True)
-class Tour:
+class Revisit:
     shot: Shot
     truth: torch.Tensor
     stops: dict[str, list[int]]
     """The frames at which the camera rests at `truth`, `place`, `turned` and `displaced`."""
 
 
-def plan_tour(capture: Capture, benchmark: str, away: int, device: torch.device, size: Size = SIZE) -> Tour:
+def plan_revisit(capture: Capture, benchmark: str, away: int, device: torch.device, size: Size = SIZE) -> Revisit:
     observed = min(DEFAULT_OBSERVED, len(capture) - 1)
     size = size[::-1] if capture.size[0] > capture.size[1] else size
     options = ShotOptions(size=size, observe=max(1, observed), frames=observed + TRUE_FRAME)
-    with hushed(capture.exact):
+    with quiet(capture.exact):
         shot = plan_shot(capture, FOLLOW_CAPTURE, options, device, Stopwatch())
     if shot.truth is None:
         raise InputError(f"{capture.name}: it has no frames to score against")
@@ -86,53 +87,57 @@ def plan_tour(capture: Capture, benchmark: str, away: int, device: torch.device,
         for name in ("truth", "place", "turned", "displaced")
     }
     truth = shot.truth(range(len(shot.cameras) - 1, len(shot.cameras)))
-    return Tour(replace(shot, capture_cameras=cameras, cameras=cameras.relative_to(cameras), truth=None), truth, stops)
+    return Revisit(
+        replace(shot, capture_cameras=cameras, cameras=cameras.relative_to(cameras), truth=None), truth, stops
+    )
 
 
-def film_tour(tour: Tour, model: ChosenModel | None, between: bool = True) -> dict[int, Still]:
-    """The stops and, if asked, some frames `between` them, at 8 bits. With no model, the warp."""
-    take = Take(tour.shot, model, Stopwatch(), world_wanted=False)
-    cameras = tour.shot.cameras
+def film_revisit(revisit: Revisit, pipeline: Pipeline, between: bool = True) -> dict[int, PosedFrame]:
+    """The stops and, if asked, some frames `between` them, at 8 bits."""
+    cameras = revisit.shot.cameras
+    first_new = len(revisit.shot.opening)
     stills = {}
-    wanted = {frame for frames in tour.stops.values() for frame in frames}
+    wanted = {frame for frames in revisit.stops.values() for frame in frames}
     if between:
-        wanted |= {frame + step for frame in range(take.filmed, len(cameras) - 4, SAMPLED_EVERY) for step in (0, 4)}
-    with tqdm(total=len(cameras), desc="touring", unit="frame", leave=False) as bar:
-        while not take.finished:
-            for footage in take.next_window(wanted.__contains__):
-                for frame, image, coverage in zip(footage.span, footage.output, footage.coverage, strict=True):
-                    if frame in wanted:
-                        stills[frame] = Still(to_bytes(image[None]).cpu() / 255, cameras[[frame]], coverage.cpu() > 0)
-            bar.update(take.filmed - bar.n)
+        wanted |= {frame + step for frame in range(first_new, len(cameras) - 4, SAMPLED_EVERY) for step in (0, 4)}
+
+    def keep(footage: Footage) -> None:
+        for frame, image, coverage in zip(footage.span, footage.output, footage.coverage, strict=True):
+            if frame in wanted:
+                stills[frame] = PosedFrame(to_bytes(image[None]).cpu() / 255, cameras[[frame]], coverage.cpu() > 0)
+        bar.update(footage.span.stop - bar.n)
+
+    with tqdm(total=len(cameras), desc="revisiting", unit="frame", leave=False) as bar:
+        film_frames(pipeline, revisit.shot, keep, wanted.__contains__)
     return stills
 
 
-def tour_baselines(tour: Tour) -> dict[str, dict[int, Still]]:
-    tours: dict[str, dict[int, Still]] = {}
-    for frame, still in film_tour(tour, None).items():
-        for name, image in baselines(still.image, still.covered[None].float(), tour.shot.opening[-1].cpu()).items():
-            tours.setdefault(name, {})[frame] = replace(still, image=image)
-    return tours
+def revisit_baselines(revisit: Revisit) -> dict[str, dict[int, PosedFrame]]:
+    revisits: dict[str, dict[int, PosedFrame]] = {}
+    for frame, still in film_revisit(revisit, Pipeline(WarpOnly())).items():
+        for name, image in baselines(still.image, still.covered[None].float(), revisit.shot.opening[-1].cpu()).items():
+            revisits.setdefault(name, {})[frame] = replace(still, image=image)
+    return revisits
 
 
-def score_tour(tour: Tour, stills: dict[int, Still]) -> Figures:
-    first, *returns = (stills[frame] for frame in tour.stops["place"])
+def score_revisit(revisit: Revisit, stills: dict[int, PosedFrame]) -> Figures:
+    first, *returns = (stills[frame] for frame in revisit.stops["place"])
     figures: Figures = {}
-    for name, visits in (("same_pose", returns), ("turned", [stills[frame] for frame in tour.stops["turned"]])):
+    for name, visits in (("same_pose", returns), ("turned", [stills[frame] for frame in revisit.stops["turned"]])):
         scores = [turned_psnr(first, visit) for visit in visits]
         figures |= {f"{name}_{kind}_psnr": mean_of([score[kind] for score in scores]) for kind in scores[0]}
     pairs = {
-        "displaced": [(first, stills[frame]) for frame in tour.stops["displaced"]],
+        "displaced": [(first, stills[frame]) for frame in revisit.stops["displaced"]],
         "camera": [(stills[frame], stills[frame + 4]) for frame in sorted(stills) if frame + 4 in stills],
     }
     for name, frames in pairs.items():
         for kind, error in match_errors(frames).items():
             figures |= {f"{name}_{kind}_px": error.pixels, f"{name}_{kind}_matches": error.matches}
-    for name, frame in zip(("first_pass_psnr", "last_pass_psnr"), tour.stops["truth"], strict=True):
-        figures[name] = masked_psnr(stills[frame].image, tour.truth, stills[frame].covered)
+    for name, frame in zip(("first_pass_psnr", "last_pass_psnr"), revisit.stops["truth"], strict=True):
+        figures[name] = masked_psnr(stills[frame].image, revisit.truth, stills[frame].covered)
     # These cameras have no true pictures, so the observed frames say how much detail the scene has.
     energies = torch.cat(
         [gradients(still.image)[:, 0, still.regions()["imagined"][:-1, :-1]] for still in stills.values()], 1
     )
-    scene = float(gradients(tour.shot.opening).mean())
+    scene = float(gradients(revisit.shot.opening).mean())
     return figures | {"unseen_energy": float(energies.mean()) / scene if energies.numel() and scene else None}

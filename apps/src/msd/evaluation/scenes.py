@@ -10,7 +10,7 @@ from msd_geometry.captures import Capture, open_capture
 
 
 @dataclass(frozen=True)
-class Scene:
+class EvaluationScene:
     capture: Capture
     index: int | None
     """Among the held-out procedural scenes."""
@@ -24,6 +24,6 @@ class Scene:
         return seed + 7919 * (self.index or 0)
 
 
-def open_scenes(procedural: int, captures: Sequence[Path]) -> list[Scene]:
-    scenes = [Scene(procedural_capture(index, DEFAULT_FRAMES), index) for index in range(procedural)]
-    return scenes + [Scene(open_capture(path), None) for path in dict.fromkeys(captures)]
+def open_scenes(procedural: int, captures: Sequence[Path]) -> list[EvaluationScene]:
+    scenes = [EvaluationScene(procedural_capture(index, DEFAULT_FRAMES), index) for index in range(procedural)]
+    return scenes + [EvaluationScene(open_capture(path), None) for path in dict.fromkeys(captures)]

@@ -1,4 +1,4 @@
-"""The viewer's controls. Each acts on the studio, and then all are redrawn from it."""
+"""The viewer's controls. Each acts on the editor, and then all are redrawn from it."""
 
 import base64
 import threading
@@ -12,14 +12,12 @@ import viser
 from pydantic import ValidationError
 from scipy.spatial.transform import Rotation
 
-from msd.outputs import VIDEOS
-from msd.pictures import heat_map, panel, to_picture
-from msd.viewer.scene import Colouring, Scene
-from msd.viewer.studio import Studio
-from msd_geometry import InputError
-from msd_geometry.contracts import first_problem
-from msd_geometry.paths import PRESETS
-from msd_geometry.paths.moves import Key, key_for
+from msd.outputs.folder import VIDEOS
+from msd.outputs.pictures import heat_map, panel, to_picture
+from msd.viewer.editor import Editor
+from msd.viewer.scene import Colouring, SceneView
+from msd_geometry import InputError, first_problem
+from msd_geometry.paths import PRESETS, Key, key_for
 
 OWN_PATH, NO_KEY = "(your own)", "(none)"
 OFFSET_STEPS = dict.fromkeys(("right", "up", "forward"), 0.01) | dict.fromkeys(("yaw", "pitch", "roll", "orbit"), 0.5)
@@ -34,10 +32,10 @@ class Cancelled(Exception):
 
 
 class Panel:
-    def __init__(self, server: viser.ViserServer, studio: Studio) -> None:
+    def __init__(self, server: viser.ViserServer, editor: Editor) -> None:
         gui: Any = server.gui  # viser's types mark each control's value as read-only
-        self._studio = studio
-        self._scene = Scene(server, studio)
+        self._editor = editor
+        self._scene = SceneView(server, editor)
         self._lock = threading.Lock()
         self.cancelled = threading.Event()
         self._selected: int | None = None
@@ -45,7 +43,7 @@ class Panel:
 
         self._message = gui.add_html("")
         self._picture = gui.add_image(np.zeros((2, 2, 3), np.uint8), format="jpeg")
-        self._scrubber = gui.add_slider("Frame", 1, studio.new_frames, 1, 1)
+        self._scrubber = gui.add_slider("Frame", 1, editor.new_frames, 1, 1)
         self._generate = gui.add_button("Generate")
         self._progress = gui.add_progress_bar(0, visible=False)
         self._cancel = gui.add_button("Cancel", color="red", visible=False)
@@ -53,8 +51,8 @@ class Panel:
         self._colouring = gui.add_dropdown("Colour by", get_args(Colouring))
         with gui.add_folder("Path"):
             self._preset = gui.add_dropdown("Preset", (*PRESETS, OWN_PATH))
-            self._amount = gui.add_number("Amount", studio.options.amount, step=0.1)
-            self._frames = gui.add_number("Frames", studio.options.frames, step=1)
+            self._amount = gui.add_number("Amount", editor.options.amount, step=0.1)
+            self._frames = gui.add_number("Frames", editor.options.frames, step=1)
             save = gui.add_button("Save path")
             load = gui.add_upload_button("Load path")
         with gui.add_folder("Keyframes"):
@@ -71,16 +69,16 @@ class Panel:
         self._scrubber.on_update(act(lambda _: None))
         self._colouring.on_update(act(lambda _: self._scene.draw_points(self._colouring.value)))
         self._preset.on_update(act(self._choose_preset))
-        self._amount.on_update(act(lambda _: studio.follow(studio.route, amount=self._amount.value)))
-        self._frames.on_update(act(lambda _: studio.follow(studio.route, frames=self._frames.value)))
+        self._amount.on_update(act(lambda _: editor.follow(editor.route, amount=self._amount.value)))
+        self._frames.on_update(act(lambda _: editor.follow(editor.route, frames=self._frames.value)))
         save.on_click(self._save)
-        load.on_upload(act(lambda _: studio.load_path(load.value.name, load.value.content)))
+        load.on_upload(act(lambda _: editor.load_path(load.value.name, load.value.content)))
         add.on_click(act(lambda _: self._add(None)))
         add_view.on_click(act(lambda event: self._add(event.client.camera)))
         self._key.on_update(act(lambda _: self._select(None if self._key.value == NO_KEY else int(self._key.value))))
         for name, number in self._numbers.items():
             number.on_update(act(lambda event, name=name: self._edit({name: event.target.value})))
-        self._delete.on_click(act(lambda _: studio.change_key(self._selected or 0, None)))
+        self._delete.on_click(act(lambda _: editor.change_key(self._selected or 0, None)))
         self._gizmo.on_update(lambda event: act(self._drag)(event) if event.phase == "end" else None)
         self._generate.on_click(act(self._run))
         self._cancel.on_click(lambda _: self.cancelled.set())
@@ -94,7 +92,7 @@ class Panel:
             with self._lock:
                 try:
                     action(event)
-                    self._tell(" ".join(self._studio.shot.notes))
+                    self._tell(" ".join(self._editor.shot.notes))
                 except Cancelled:
                     self._tell("Cancelled.")
                 except Exception as error:  # the page is where its user is looking
@@ -111,17 +109,17 @@ class Panel:
         )
 
     def _redraw(self) -> None:
-        studio = self._studio
-        shot = self._studio.shot
-        keys = {key.frame: key for key in studio.keys}
+        editor = self._editor
+        shot = self._editor.shot
+        keys = {key.frame: key for key in editor.keys}
         key = keys.get(self._selected)
         self._selected = key.frame if key else None
-        self._preset.value = studio.route if isinstance(studio.route, str) else OWN_PATH
-        self._amount.value, self._frames.value = studio.options.amount, studio.options.frames
-        self._amount.visible = isinstance(studio.route, str)
-        if self._scrubber.max != studio.new_frames:
-            self._scrubber.max = studio.new_frames
-            self._scrubber.value = min(self._scrubber.value, studio.new_frames)
+        self._preset.value = editor.route if isinstance(editor.route, str) else OWN_PATH
+        self._amount.value, self._frames.value = editor.options.amount, editor.options.frames
+        self._amount.visible = isinstance(editor.route, str)
+        if self._scrubber.max != editor.new_frames:
+            self._scrubber.max = editor.new_frames
+            self._scrubber.value = min(self._scrubber.value, editor.new_frames)
         self._key.options = (NO_KEY, *map(str, keys))
         self._key.value = str(self._selected or NO_KEY)
         for name, number in self._numbers.items():
@@ -135,24 +133,27 @@ class Panel:
         self._scene.draw_path(self._selected, self._acting(self._select))
         # A drag queues many events, and all but the first find the latest frame drawn.
         if self._shown != (wanted := (shot.cameras, shot.world.imagined, self._scrubber.value)):
-            warps = studio.preview(wanted[2])
+            evidence = editor.preview(wanted[2])
             self._shown = wanted
-            rows = panel(to_picture(warps.shown.colour[0]), "warp"), panel(heat_map(warps.knownness[0]), "knownness")
+            rows = (
+                panel(to_picture(evidence.warp.colour[0]), "warp"),
+                panel(heat_map(evidence.knownness[0]), "knownness"),
+            )
             self._picture.image = np.vstack(rows) if rows[0].shape[0] < rows[0].shape[1] else np.hstack(rows)
-            self._scene.draw_playhead(shot.cameras[studio.span(wanted[2])])
+            self._scene.draw_playhead(shot.cameras[editor.span(wanted[2])])
 
     def _choose_preset(self, _: object) -> None:
         if self._preset.value != OWN_PATH:
-            self._studio.keep_keys()
-            self._studio.follow(self._preset.value)
+            self._editor.keep_keys()
+            self._editor.follow(self._preset.value)
 
     def _select(self, frame: int | None) -> None:
         self._selected = frame
-        self._scrubber.value = min(frame or self._scrubber.value, self._studio.new_frames)
+        self._scrubber.value = min(frame or self._scrubber.value, self._editor.new_frames)
 
     def _add(self, view: viser.CameraHandle | None) -> None:
         frame = self._scrubber.value
-        self._studio.add_key(frame, self._scene.pose_in_capture(view.wxyz, view.position) if view else None)
+        self._editor.add_key(frame, self._scene.pose_in_capture(view.wxyz, view.position) if view else None)
         self._select(frame)
         if view:
             view.position = view.position - STEP_BACK * Rotation.from_quat(view.wxyz, scalar_first=True).apply(
@@ -160,18 +161,18 @@ class Panel:
             )
 
     def _edit(self, changes: dict[str, float]) -> None:
-        for key in (key for key in self._studio.keys if key.frame and key.frame == self._selected):
+        for key in (key for key in self._editor.keys if key.frame and key.frame == self._selected):
             changed = Key.model_validate(key.model_dump() | changes)
-            self._studio.change_key(key.frame or 0, changed)
+            self._editor.change_key(key.frame or 0, changed)
             self._select(changed.frame)
 
     def _drag(self, _: object) -> None:
-        for key in (key for key in self._studio.keys if key.frame and key.frame == self._selected):
+        for key in (key for key in self._editor.keys if key.frame and key.frame == self._selected):
             pose = self._scene.pose_in_capture(self._gizmo.wxyz, self._gizmo.position)
-            self._edit(key_for(pose, self._studio.stage, key, key.frame or 0).model_dump())
+            self._edit(key_for(pose, self._editor.stage, key, key.frame or 0).model_dump())
 
     def _save(self, event: Any) -> None:
-        suffix, content = self._studio.path_file()
+        suffix, content = self._editor.path_file()
         event.client.send_file_download(f"path{suffix}", content, save_immediately=True)
 
     def _run(self, _: object) -> None:
@@ -183,7 +184,7 @@ class Panel:
         self.cancelled.clear()
         self._set_busy(True)
         try:
-            video = self._studio.generate(advance) / VIDEOS[0]
+            video = self._editor.generate(advance) / VIDEOS[0]
         finally:
             self._set_busy(False)
         player = ""

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from msd.pictures import heat_map, to_bytes
-from msd.viewer.studio import Studio
+from msd.outputs.pictures import heat_map
+from msd.viewer.editor import Editor
 from msd_geometry import Cameras, Memory
-from msd_geometry.poses import make_poses
+from msd_geometry.images import to_bytes
+from msd_geometry.paths import make_poses
 from msd_geometry.world import REFUTED
 
 Colouring = Literal["image", "confidence", "observed or imagined"]
@@ -23,50 +24,50 @@ FURTHEST = 12.0
 OBSERVED, IMAGINED, PATH = (70, 130, 220), (240, 150, 40), (220, 50, 60)
 
 
-class Scene:
-    def __init__(self, server: viser.ViserServer, studio: Studio) -> None:
+class SceneView:
+    def __init__(self, server: viser.ViserServer, editor: Editor) -> None:
         self._scene = server.scene
-        self._studio = studio
+        self._editor = editor
         self._keys: list[viser.CameraFrustumHandle] = []
-        origin = studio.shot.stored.opening_cameras.camera_from_world[0]
-        up = (origin[:3, :3] @ studio.stage.up).numpy()
+        origin = editor.shot.stored.opening_cameras.camera_from_world[0]
+        up = (origin[:3, :3] @ editor.stage.up).numpy()
         self._scene.set_up_direction(tuple(up))
-        last = studio.shot.cameras[len(studio.shot.opening) - 1 :]
+        last = editor.shot.cameras[len(editor.shot.opening) - 1 :]
         centre = self.placed(last)[1]
         ahead = last.world_from_camera[0, :3, 2].numpy()
         server.initial_camera.position = tuple(centre - 1.1 * ahead + 0.45 * up)
         server.initial_camera.look_at = tuple(centre + 0.6 * ahead)
-        seen = studio.shot.world.seen.cameras
+        seen = editor.shot.world.seen.cameras
         for view in range(len(seen)):
             self._frustum(f"/observed/{view}", seen[[view]], 0.025, OBSERVED)
 
     def placed(self, cameras: Cameras) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The first camera's wxyz and position."""
         pose = cameras.world_from_camera[0].numpy()
-        return Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True), pose[:3, 3] / self._studio.shot.world.unit
+        return Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True), pose[:3, 3] / self._editor.shot.world.unit
 
     def pose_in_capture(self, wxyz: NDArray[np.float64], position: NDArray[np.float64]) -> Tensor:
-        shot = self._studio.shot
+        shot = self._editor.shot
         rotation = Rotation.from_quat(wxyz, scalar_first=True).as_matrix()
         pose = make_poses(rotation[None], np.asarray(position, float)[None] * shot.world.unit)[0]
         return shot.stored.opening_cameras.world_from_camera[0] @ pose
 
     def draw_points(self, colouring: Colouring) -> None:
-        world = self._studio.shot.world
+        world = self._editor.shot.world
         for name, memory, tint in (("observed", world.observed, OBSERVED), ("imagined", world.imagined, IMAGINED)):
             if memory is not None:
                 points, colours = _thinned(memory, colouring, tint)
                 self._scene.add_point_cloud(f"/points/{name}", points, colours, point_size=0.007, precision="float32")
 
     def draw_path(self, selected: int | None, on_select: Callable[[int], object]) -> None:
-        shot = self._studio.shot
+        shot = self._editor.shot
         cameras = shot.cameras[len(shot.opening) - 1 :]
         centres = cameras.centres.numpy() / shot.world.unit
         self._scene.add_line_segments("/path", np.stack([centres[:-1], centres[1:]], 1), PATH, thickness=0.004)
         for handle in self._keys:
             handle.remove()
         self._keys = []
-        for frame in (key.frame for key in self._studio.keys if key.frame and key.frame < len(cameras)):
+        for frame in (key.frame for key in self._editor.keys if key.frame and key.frame < len(cameras)):
             handle = self._frustum(f"/keys/{frame}", cameras[[frame]], 0.05, IMAGINED if frame == selected else PATH)
             handle.on_click(_calling(on_select, frame))
             self._keys.append(handle)

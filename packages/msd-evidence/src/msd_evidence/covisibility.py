@@ -15,7 +15,7 @@ FURTHEST = 1e-3
 
 
 @tensor_record
-class Sight:
+class TokenGeometry:
     """Where each token looks. It carries no content."""
 
     cameras: Cameras
@@ -23,25 +23,25 @@ class Sight:
     inverse_depth: Float[Tensor, "latents rows columns"]
     """0 where the memory covers under half of the token."""
 
-    def __getitem__(self, latents: slice) -> "Sight":
-        return Sight(self.cameras[latents], self.inverse_depth[latents])
+    def __getitem__(self, latents: slice) -> "TokenGeometry":
+        return TokenGeometry(self.cameras[latents], self.inverse_depth[latents])
 
 
-def token_sight(warp: Warp, cameras: Cameras, scene_depth: float, layout: TokenLayout) -> Sight:
+def token_sight(warp: Warp, cameras: Cameras, scene_depth: float, layout: TokenLayout) -> TokenGeometry:
     """`warp` is of the layout's encoded frames, and `cameras` of its latent frames."""
     coverage = layout.pool_to_tokens(warp.coverage)
     inverse_depth = (layout.pool_to_tokens(warp.inverse_depth) / coverage).clamp(min=FURTHEST)
     relative = cameras.relative_to(cameras).resized((coverage.shape[1], coverage.shape[2]))
     poses = relative.world_from_camera.clone()
     poses[:, :3, 3] /= scene_depth
-    return Sight(replace(relative, world_from_camera=poses), torch.where(coverage >= 0.5, inverse_depth, 0))
+    return TokenGeometry(replace(relative, world_from_camera=poses), torch.where(coverage >= 0.5, inverse_depth, 0))
 
 
 def same_place(
-    sight: Sight, group: Int64[Tensor, "latents rows columns"], groups: int
+    geometry: TokenGeometry, group: Int64[Tensor, "latents rows columns"], groups: int
 ) -> Float[Tensor, "groups groups"]:
     """How often a token of one group shows what a token of the other does, over all pairs of frames."""
-    cameras, known = sight.cameras, sight.inverse_depth
+    cameras, known = geometry.cameras, geometry.inverse_depth
     rows, columns = cameras.size
     counts = torch.zeros(groups * groups, dtype=torch.int64, device=known.device)
     with torch.autocast(known.device.type, enabled=False):

@@ -1,9 +1,12 @@
 """Knownness: how well the memory knows a place, from geometry alone."""
 
+from collections.abc import Sequence
+
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from msd_geometry import Warp
+from msd_geometry import Warp, tensor_record
 
 FREE_MAGNIFICATION = 1.5
 """A surface can be shown this much larger than it was seen before it counts as less known."""
@@ -17,3 +20,24 @@ def pixel_knownness(warp: Warp) -> Float[Tensor, "frames height width"]:
     angle = (1 + warp.view_cosine) / 2
     detail = FREE_MAGNIFICATION / warp.magnification.clamp(min=FREE_MAGNIFICATION)
     return (warp.coverage * warp.confidence * angle * detail).clamp(0, 1)
+
+
+@tensor_record
+class PixelEvidence:
+    """What a generator is shown of the world, and how well each pixel of it is known."""
+
+    warp: Warp
+    knownness: Float[Tensor, "frames height width"]
+
+    def __getitem__(self, frames: slice) -> "PixelEvidence":
+        return PixelEvidence(self.warp[frames], self.knownness[frames])
+
+    @staticmethod
+    def join(parts: Sequence["PixelEvidence"]) -> "PixelEvidence":
+        return PixelEvidence(Warp.join([part.warp for part in parts]), torch.cat([part.knownness for part in parts]))
+
+
+def weigh_pixels(warp: Warp) -> PixelEvidence:
+    """Imagined surfaces that have grown too coarse become holes."""
+    shown = warp.without_coarse()
+    return PixelEvidence(shown, pixel_knownness(shown))

@@ -1,25 +1,36 @@
-"""Cameras, point memory and the footprint splat. See `captures`, `sources` and `paths` for what feeds them."""
+"""Cameras, the point memory and its splat. See `captures`, `sources` and `paths` for what feeds them."""
 
-from msd_geometry.cameras import Cameras, Size
-from msd_geometry.contracts import InputError, Settings, tensor_record
-from msd_geometry.memory import Memory, build_memory
-from msd_geometry.splat import Warp, overlay, splat
-from msd_geometry.views import Views
-from msd_geometry.world import World
-from msd_geometry.write_back import write_back
+from msd_geometry.cameras import Cameras, Size, covering_size, intrinsic_matrix, limited_size
+from msd_geometry.contracts import InputError, Settings, first_problem, tensor_record
+from msd_geometry.registry import Registry
+from msd_geometry.render.memory import Memory, build_memory
+from msd_geometry.render.splat import Warp, overlay, splat
+from msd_geometry.views import UNCONFIRMED, Views, from_nearness, scene_depth, to_nearness
+from msd_geometry.world.world import World
+from msd_geometry.world.write_back import join_depth, write_back
 
 __all__ = [
+    "UNCONFIRMED",
     "Cameras",
     "InputError",
     "Memory",
+    "Registry",
     "Settings",
     "Size",
     "Views",
     "Warp",
     "World",
     "build_memory",
+    "covering_size",
+    "first_problem",
+    "from_nearness",
+    "intrinsic_matrix",
+    "join_depth",
+    "limited_size",
     "overlay",
+    "scene_depth",
     "splat",
     "tensor_record",
+    "to_nearness",
     "write_back",
 ]

@@ -37,6 +37,10 @@ class Cameras:
         poses = torch.cat([self.world_from_camera, other.world_from_camera])
         return Cameras(poses, torch.cat([self.intrinsics, other.intrinsics]), self.size)
 
+    def equals(self, other: "Cameras") -> bool:
+        same_poses = torch.equal(self.world_from_camera, other.world_from_camera)
+        return same_poses and torch.equal(self.intrinsics, other.intrinsics) and self.size == other.size
+
     @property
     def centres(self) -> Float64[Tensor, "views 3"]:
         return self.world_from_camera[:, :3, 3]

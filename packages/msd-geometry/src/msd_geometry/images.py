@@ -10,6 +10,7 @@ from torch import Tensor
 from msd_geometry.cameras import Size, covering_size
 
 Images = Float[Tensor, "views channels height width"]
+Frames = Float[Tensor, "frames 3 height width"]
 
 
 def resize_images(images: Images, size: Size) -> Images:
@@ -68,3 +69,7 @@ def fill_holes(images: Images, known: Float[Tensor, "views 1 height width"], emp
     coarse = F.avg_pool2d(images * known, 2, ceil_mode=True) / weight.clamp(min=1e-12)
     coarse = fill_holes(coarse, (4 * weight).clamp(max=1), empty)
     return torch.lerp(F.interpolate(coarse, images.shape[-2:], mode="bilinear"), images, known)
+
+
+def to_bytes(values: Float[Tensor, "*shape"]) -> Tensor:
+    return (values * 255).round_().clamp_(0, 255).to(torch.uint8)

@@ -13,7 +13,7 @@ from msd_geometry.cameras import Cameras, intrinsic_matrix
 from msd_geometry.contracts import InputError
 from msd_geometry.progress import progress
 from msd_geometry.views import UNCONFIRMED, complete_depth
-from msd_geometry.world_file import StoredWorld
+from msd_geometry.world.file import StoredWorld
 
 FURTHEST = 6.0
 """In scene depths. Beyond lies the sky, or what has no parallax to place it."""

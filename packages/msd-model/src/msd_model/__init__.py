@@ -1,19 +1,28 @@
-"""The per-token diffusion transformer, its codec and its sampler."""
+"""The per-token diffusion transformer, its codecs and its sampler. `generators` holds all that can film a window."""
 
-from msd_model.checkpoint import SMALL_MODEL, find_checkpoint, load_codec, load_model, save_checkpoint
-from msd_model.codec import CodecConfig, KeyframeCodec
-from msd_model.conditioning import Conditioning, Window, build_conditioning
-from msd_model.controls import Controls
-from msd_model.deployment import Approximations, deploy
-from msd_model.dit import DiT, DiTConfig
+from msd_model.acceleration.deployment import Approximations, deploy
+from msd_model.acceleration.routing import Routing
+from msd_model.checkpoint import (
+    MANIFEST,
+    SMALL_MODEL,
+    find_checkpoint,
+    load_codec,
+    load_model,
+    read_manifest,
+    save_checkpoint,
+)
+from msd_model.codecs.keyframe import CodecConfig, KeyframeCodec
+from msd_model.codecs.wan import WanCodec
+from msd_model.conditioning import Conditioning, Window, build_conditioning, condition_on, make_controls, warp_window
+from msd_model.dit.controls import Controls
+from msd_model.dit.transformer import DiT, DiTConfig
+from msd_model.dit.wan import WAN_1_3B, load_wan_transformer
 from msd_model.model import Codec, Model, SamplingDefaults
-from msd_model.routing import Routing
-from msd_model.sampling import Keyframes, SamplerSettings, sample_keyframes
+from msd_model.sampling import Keyframes, SamplerSettings, sample_keyframes, sample_tokens, seeded_noise
 from msd_model.vace import Vace, load_vace
-from msd_model.wan import WAN_1_3B, load_wan_transformer
-from msd_model.wan_codec import WanCodec
 
 __all__ = [
+    "MANIFEST",
     "SMALL_MODEL",
     "WAN_1_3B",
     "Approximations",
@@ -33,12 +42,18 @@ __all__ = [
     "WanCodec",
     "Window",
     "build_conditioning",
+    "condition_on",
     "deploy",
     "find_checkpoint",
     "load_codec",
     "load_model",
     "load_vace",
     "load_wan_transformer",
+    "make_controls",
+    "read_manifest",
     "sample_keyframes",
+    "sample_tokens",
     "save_checkpoint",
+    "seeded_noise",
+    "warp_window",
 ]

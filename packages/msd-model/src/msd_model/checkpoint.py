@@ -13,13 +13,13 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from msd_geometry import InputError, Settings
-from msd_geometry.files import blaming, read_versioned, write_bytes, write_json
-from msd_model.codec import CodecConfig, KeyframeCodec
-from msd_model.dit import DiT, DiTConfig
+from msd_geometry.files import as_input_error, read_versioned, write_bytes, write_json
+from msd_model.codecs.keyframe import CodecConfig, KeyframeCodec
+from msd_model.codecs.wan import WanCodec, WanCodecConfig
+from msd_model.dit.transformer import DiT, DiTConfig
 from msd_model.hub import fetch
 from msd_model.model import Codec, Model, SamplingDefaults
-from msd_model.text import Words
-from msd_model.wan_codec import WanCodec, WanCodecConfig
+from msd_model.text import PromptEmbedding
 
 SMALL_MODEL = Path(__file__).parent / "small"
 MANIFEST = "model.json"
@@ -66,7 +66,7 @@ def load_model(folder: Path = SMALL_MODEL, device: torch.device | str = "cpu") -
     _load_weights(dit, folder, manifest.dit.files)
     prompts = {}
     if manifest.prompts is not None:
-        with blaming(folder / MANIFEST, KeyError):
+        with as_input_error(folder / MANIFEST, KeyError):
             words = _read_tensors(folder, manifest.prompts.files)
             prompts = {prompt: words[str(index)] for index, prompt in enumerate(manifest.prompts.config)}
     return Model(load_codec(folder, device), dit.to(device).eval(), manifest.defaults, manifest.training, prompts)
@@ -78,7 +78,7 @@ def load_codec(folder: Path = SMALL_MODEL, device: torch.device | str = "cpu") -
     if isinstance(part.config, CodecConfig):
         codec = KeyframeCodec(part.config)
     else:
-        with blaming(folder / MANIFEST, TypeError), torch.device("meta"):
+        with as_input_error(folder / MANIFEST, TypeError), torch.device("meta"):
             codec = WanCodec.from_config(part.config)
     _load_weights(codec, folder, part.files)
     return codec.to(device).eval()
@@ -98,7 +98,7 @@ def save_checkpoint(
     dit: DiT | None,
     defaults: SamplingDefaults,
     training: dict[str, JsonValue],
-    prompts: Mapping[str, Words] | None = None,
+    prompts: Mapping[str, PromptEmbedding] | None = None,
 ) -> None:
     """Weights files are named by their content and the manifest is replaced last, so a crash keeps the old model."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -149,7 +149,7 @@ def _save_tensors(tensors: Mapping[str, Tensor], folder: Path, prefix: str) -> l
 def _read_tensors(folder: Path, files: list[str]) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     for name in files:
-        with blaming(f"{folder / name}: cannot read these weights", SafetensorError):
+        with as_input_error(f"{folder / name}: cannot read these weights", SafetensorError):
             shard = safetensors.torch.load_file(folder / name)
         tensors |= {key: value.float() if value.is_floating_point() else value for key, value in shard.items()}
     if not all(value.isfinite().all() for value in tensors.values()):

@@ -4,12 +4,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from msd_evidence import Evidence, token_sight, weigh_evidence
-from msd_geometry import Cameras, Memory, Warp, overlay, splat, tensor_record
-from msd_geometry.images import resize_images
-from msd_geometry.splat import pass_through
-from msd_model.codec import Guide, make_guide
-from msd_model.controls import Controls, plucker_rays, to_tokens
+from msd_evidence import Evidence, PixelEvidence, token_sight, trust_regions, weigh_pixels
+from msd_geometry import Cameras, Memory, Warp, tensor_record
+from msd_geometry.render import warp_layers
+from msd_model.codecs.guide import Guide, make_guide
+from msd_model.dit.controls import Controls, plucker_rays, to_tokens
 from msd_model.model import Codec
 from msd_schedule import TokenLayout
 
@@ -42,11 +41,8 @@ class Conditioning:
 def warp_window(window: Window, layout: TokenLayout) -> Warp:
     """The frames that the codec reads, as the memory shows them."""
     frames = layout.encoded_frames(len(window.cameras))
-    warp = splat(window.memory, window.cameras[frames])
-    if window.imagined is not None:
-        warp = overlay(warp, splat(window.imagined, window.cameras[frames]))
     opening = window.opening[[frame for frame in frames if frame < len(window.opening)]]
-    return pass_through(warp, resize_images(opening, window.cameras.size))
+    return warp_layers(window.memory, window.imagined, window.cameras[frames], opening).combined
 
 
 def build_conditioning(window: Window, codec: Codec) -> Conditioning:
@@ -54,11 +50,12 @@ def build_conditioning(window: Window, codec: Codec) -> Conditioning:
 
 
 @torch.no_grad()
-def condition_on(warp: Warp, window: Window, codec: Codec) -> Conditioning:
-    shown = warp.without_coarse()
-    guide = make_guide(shown)
-    evidence = weigh_evidence(shown, codec.layout)
-    controls = make_controls(to_tokens(codec.encode(guide[:, :4])), warp, shown.coverage, window, codec.layout)
+def condition_on(warp: Warp, window: Window, codec: Codec, shown: PixelEvidence | None = None) -> Conditioning:
+    """`shown` is `weigh_pixels(warp)`, if the caller has it already."""
+    shown = shown or weigh_pixels(warp)
+    guide = make_guide(shown.warp, shown.knownness)
+    evidence = trust_regions(codec.layout.pool_to_tokens(shown.knownness))
+    controls = make_controls(to_tokens(codec.encode(guide.pixels)), warp, guide.coverage, window, codec.layout)
     return Conditioning(controls, evidence, guide, warp)
 
 

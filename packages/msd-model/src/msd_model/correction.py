@@ -9,8 +9,9 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from msd_geometry import Cameras, Memory, Warp, tensor_record
+from msd_model.acceleration.precision import mixed_precision
 from msd_model.conditioning import Conditioning, Window, condition_on, warp_window
-from msd_model.model import Model, mixed_precision
+from msd_model.model import Model
 from msd_model.sampling import SamplerSettings, seeded_noise
 from msd_model.text import padded
 from msd_schedule import CalendarSettings, add_noise

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+from safetensors import SafetensorError
+
 from msd_geometry import InputError
+from msd_geometry.files import as_input_error
 
 WAN = "Wan-AI/Wan2.1-T2V-1.3B-Diffusers"
 VACE = "Wan-AI/Wan2.1-VACE-1.3B-Diffusers"
@@ -52,3 +56,19 @@ def stamp(folder: Path, parts: Sequence[str]) -> str:
     files = sorted(file.resolve() for part in parts for file in (folder / part).glob("*"))
     facts = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def load_part(kind: str, folder: Path, dtype: torch.dtype = torch.float32) -> Any:
+    """One model of a diffusers pipeline, by the name of its class."""
+    import diffusers
+
+    loader = getattr(diffusers, kind)
+    with as_input_error(folder, SafetensorError, RuntimeError):
+        if (found := loader.load_config(folder, local_files_only=True).get("_class_name")) != kind:
+            raise ValueError(f"it holds a {found}, and a {kind} is needed")
+        part, loading = loader.from_pretrained(
+            folder, torch_dtype=dtype, use_safetensors=True, local_files_only=True, output_loading_info=True
+        )
+        if loading["missing_keys"]:
+            raise ValueError(f"it lacks some weights, such as {min(loading['missing_keys'])}")
+    return part

@@ -10,26 +10,13 @@ from pydantic import Field, JsonValue
 from torch import Tensor
 
 from msd_geometry import Settings, Size
-from msd_model.codec import KeyframeCodec
-from msd_model.dit import DiT
-from msd_model.text import Words
-from msd_model.wan_codec import WanCodec
+from msd_model.codecs.keyframe import KeyframeCodec
+from msd_model.codecs.wan import WanCodec
+from msd_model.dit.transformer import DiT
+from msd_model.text import PromptEmbedding
 from msd_schedule import Calendar, CalendarName, CalendarSettings, TokenLayout, make_calendar
 
 Codec = KeyframeCodec | WanCodec
-Precision = Literal["auto", "bf16", "fp32"]
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return torch.cpu._is_avx512_bf16_supported()
-
-
-def mixed_precision(device: torch.device, precision: Precision = "auto") -> torch.autocast:
-    """`auto` is bf16 where the hardware has it. Emulated, it would be slower than fp32."""
-    enabled = has_bfloat16(device) if precision == "auto" else precision == "bf16"
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 
 class SamplingDefaults(Settings):
@@ -69,7 +56,7 @@ class Model:
     defaults: SamplingDefaults
     training: dict[str, JsonValue] = field(default_factory=dict)
     """How the weights were made."""
-    prompts: Mapping[str, Words] = field(default_factory=dict)
+    prompts: Mapping[str, PromptEmbedding] = field(default_factory=dict)
     """Those that it can be sampled with."""
 
     @property

@@ -9,11 +9,12 @@ from pydantic import Field
 from torch import Tensor
 
 from msd_geometry import Settings, tensor_record
-from msd_model.codec import from_pixels
+from msd_model.acceleration.precision import mixed_precision
+from msd_model.codecs.guide import from_pixels
 from msd_model.conditioning import Conditioning
-from msd_model.controls import Controls, from_tokens
-from msd_model.dit import Tokens
-from msd_model.model import Model, SamplingDefaults, mixed_precision
+from msd_model.dit.controls import Controls, from_tokens
+from msd_model.dit.transformer import Tokens
+from msd_model.model import Model, SamplingDefaults
 from msd_model.text import padded
 from msd_model.vace import Vace, fill_with_vace
 from msd_schedule import Calendar, CalendarName, denoise
@@ -66,7 +67,7 @@ def sample_keyframes(
     else:
         latents = from_tokens(sample_tokens(model, conditioning.controls, calendar, settings, on_step))
         # A model with no warp channel meets the memory only in its starting state, so its decoder is not guided.
-        guide = guide if model.dit.config.warp else torch.zeros_like(guide)
+        guide = guide if model.dit.config.warp else guide.map(torch.zeros_like)
     pixels = model.codec.decode(latents, guide)
     return Keyframes(pixels, None) if pixels.shape[1] == 3 else Keyframes(*from_pixels(pixels))
 

@@ -10,12 +10,12 @@ from jaxtyping import Float
 from safetensors import SafetensorError
 from torch import Tensor
 
-from msd_geometry.files import blaming
-from msd_geometry.progress import progress
-from msd_geometry.tensor_files import load_tensors, save_tensors
+from msd_geometry.files import as_input_error, load_tensors, save_tensors, user_cache
+from msd_geometry.progress import progress, say
+from msd_model import hub
 from msd_model.hub import AS_IT_LIES
 
-Words = Float[Tensor, "words text_channels"]
+PromptEmbedding = Float[Tensor, "words text_channels"]
 """A prompt's embedding, cut to its length."""
 
 DEFAULT_PROMPT = "A sharp, realistic video of a still scene, filmed by a smoothly moving camera."
@@ -27,8 +27,8 @@ def words_file(store: Path, prompt: str) -> Path:
     return store / f"{hashlib.sha256(prompt.encode()).hexdigest()[:24]}.safetensors"
 
 
-def load_words(file: Path) -> Words:
-    with blaming(file, SafetensorError, KeyError):
+def load_words(file: Path) -> PromptEmbedding:
+    with as_input_error(file, SafetensorError, KeyError):
         return load_tensors(file)[0]["words"]
 
 
@@ -40,7 +40,7 @@ def store_prompts(store: Path, prompts: Iterable[str], base: Callable[[], Path],
     from diffusers.pipelines.wan.pipeline_wan import prompt_clean
     from transformers import AutoTokenizer, UMT5EncoderModel
 
-    with blaming(folder / "text_encoder", SafetensorError, RuntimeError):
+    with as_input_error(folder / "text_encoder", SafetensorError, RuntimeError):
         tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer", local_files_only=True)
         encoder = UMT5EncoderModel.from_pretrained(
             folder / "text_encoder", dtype=torch.bfloat16, device_map=device, **AS_IT_LIES
@@ -53,6 +53,19 @@ def store_prompts(store: Path, prompts: Iterable[str], base: Callable[[], Path],
         save_tensors(words_file(store, prompt), {"words": words}, {"format": "msd-prompt", "format_version": "1"})
 
 
-def padded(words: Words, device: torch.device) -> Float[Tensor, "1 512 text_channels"]:
+def padded(words: PromptEmbedding, device: torch.device) -> Float[Tensor, "1 512 text_channels"]:
     """Wan was trained on zeros after the text, with no mask, so their number matters."""
     return F.pad(words.to(device, torch.float32), (0, 0, 0, TEXT_LENGTH - len(words)))[None]
+
+
+def embed_prompts(prompts: list[str], base: str) -> dict[str, PromptEmbedding]:
+    """From the user's cache, or else from the text encoder, on the CPU."""
+    key = hashlib.sha256(base.encode()).hexdigest()[:16] if hub.is_hub_id(base) else hub.stamp(Path(base), TEXT_PARTS)
+    store = user_cache("prompts") / key
+
+    def folder() -> Path:
+        say(f"Embedding the prompt with the text encoder of {base}. This is done once for each prompt.")
+        return hub.fetch_parts(base, TEXT_PARTS)
+
+    store_prompts(store, prompts, folder, torch.device("cpu"))
+    return {prompt: load_words(words_file(store, prompt)) for prompt in prompts}

@@ -9,14 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from msd_geometry.files import blaming
-from msd_model.codec import Latents
+from msd_geometry.files import as_input_error
+from msd_model.codecs.keyframe import Latents
+from msd_model.codecs.wan import WanCodec
 from msd_model.conditioning import Conditioning
-from msd_model.controls import PATCH, from_tokens
+from msd_model.dit.controls import PATCH, from_tokens
+from msd_model.hub import load_part
 from msd_model.model import SamplingDefaults
-from msd_model.text import DEFAULT_PROMPT, Words, padded
-from msd_model.wan import load_part
-from msd_model.wan_codec import WanCodec
+from msd_model.text import DEFAULT_PROMPT, PromptEmbedding, padded
 from msd_schedule import Calendar, step_callback
 
 VACE_PARTS = ("transformer", "vae", "scheduler")
@@ -36,7 +36,7 @@ class Vace:
     """diffusers' `WanVACEPipeline`."""
     codec: WanCodec
     defaults: SamplingDefaults = VACE_DEFAULTS
-    prompts: Mapping[str, Words] = field(default_factory=dict)
+    prompts: Mapping[str, PromptEmbedding] = field(default_factory=dict)
 
     @property
     def device(self) -> torch.device:
@@ -50,7 +50,7 @@ def load_vace(folder: Path, device: torch.device) -> Vace:
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
     transformer = load_part("WanVACETransformer3DModel", folder / "transformer", dtype)
     codec = WanCodec.from_folder(folder / "vae")
-    with blaming(folder):
+    with as_input_error(folder):
         pipeline = WanVACEPipeline.from_pretrained(
             folder, transformer=transformer, vae=codec.vae, text_encoder=None, tokenizer=None, local_files_only=True
         )
@@ -66,8 +66,8 @@ def fill_with_vace(
     seed: int,
     on_step: Callable[[Tensor], object] | None,
 ) -> Latents:
-    warp = conditioning.guide[:, :3]
-    holes = 1 - conditioning.guide[:, 4:5]
+    warp = conditioning.guide.colour
+    holes = 1 - conditioning.guide.coverage[:, None]
     anchor = from_tokens(conditioning.controls.anchor).transpose(0, 1)[None]
     # The noise that the pipeline would draw from a CPU generator with this seed.
     noise = torch.randn(anchor.shape, generator=torch.Generator().manual_seed(seed)).to(anchor)

@@ -11,12 +11,19 @@ from jaxtyping import Float, UInt8
 from safetensors import SafetensorError
 from torch import Tensor
 
-from msd_evidence import Sight
+from msd_evidence import TokenGeometry
 from msd_geometry import InputError, Settings, Size, tensor_record
-from msd_geometry.files import blaming, read_versioned, refuse_newer
-from msd_geometry.tensor_files import load_tensors, pack_cameras, save_tensors, unpack_cameras
+from msd_geometry.files import (
+    as_input_error,
+    load_tensors,
+    pack_cameras,
+    read_versioned,
+    refuse_newer,
+    save_tensors,
+    unpack_cameras,
+)
 from msd_model import Controls
-from msd_model.text import Words, load_words, words_file
+from msd_model.text import PromptEmbedding, load_words, words_file
 from msd_train.objective import EncodedClip
 
 HEADER = "cache.json"
@@ -46,13 +53,13 @@ class CacheHeader(Settings):
     base: str
     """The diffusers folder or hub id that gave the codec and embedded the prompts."""
     validation_below: float
-    """A scene is for validation if its `lot` is under this."""
+    """A scene is for validation if its `split_hash` is under this."""
 
     def split(self, scene: str) -> Split:
-        return "validation" if lot(scene) < self.validation_below else "train"
+        return "validation" if split_hash(scene) < self.validation_below else "train"
 
 
-def lot(scene: str) -> float:
+def split_hash(scene: str) -> float:
     """In [0, 1), from the scene's name alone, so that its split outlasts any change to the rest of the dataset."""
     return int(_digest(scene), 16) / 16**12
 
@@ -107,16 +114,16 @@ class ClipCache:
     def skip_file(self, scene: str) -> Path:
         return self.folder / "skipped" / f"{_digest(scene)}.txt"
 
-    def words(self, prompt: str) -> Words:
+    def words(self, prompt: str) -> PromptEmbedding:
         return load_words(words_file(self.folder / PROMPTS, prompt))
 
     def write(self, file: Path, stored: StoredClip) -> None:
         clip = stored.clip
-        (sight,) = stored.clip.controls.sights
+        (geometry,) = stored.clip.controls.geometries
         halved = {"anchor": clip.controls.anchor, "rays": clip.controls.rays, "truth": clip.truth}
         tensors = {name: _finite_half(tensor, stored.origin) for name, tensor in halved.items()}
         tensors |= {"coverage": clip.controls.coverage, "knownness": clip.knownness, "trust": clip.trust}
-        tensors |= pack_cameras(sight.cameras, "sight") | {"sight.inverse_depth": sight.inverse_depth}
+        tensors |= pack_cameras(geometry.cameras, "sight") | {"sight.inverse_depth": geometry.inverse_depth}
         if stored.stills is not None:
             tensors |= {f"stills.{name}": still for name, still in vars(stored.stills).items()}
         file.parent.mkdir(exist_ok=True)
@@ -124,15 +131,17 @@ class ClipCache:
         save_tensors(file, tensors, facts | {"prompt": stored.prompt, "origin": ascii(stored.origin)})
 
     def read(self, file: Path, device: torch.device) -> StoredClip:
-        with blaming(f"{file} is damaged; remove it and run `msd prepare` again", SafetensorError, KeyError, TypeError):
+        with as_input_error(
+            f"{file} is damaged; remove it and run `msd prepare` again", SafetensorError, KeyError, TypeError
+        ):
             tensors, facts = load_tensors(file)
             refuse_newer(facts.get("format_version"), FORMAT_VERSION)
             names = ("anchor", "coverage", "rays", "truth", "knownness", "trust", "sight.inverse_depth")
             anchor, coverage, rays, truth, knownness, trust, inverse_depth = (
                 tensors[name].to(device).float() for name in names
             )
-            sight = Sight(unpack_cameras(tensors, "sight", (trust.shape[1], trust.shape[2])), inverse_depth)
-            clip = EncodedClip(Controls(anchor, coverage, rays, (sight,)), truth, knownness, trust)
+            geometry = TokenGeometry(unpack_cameras(tensors, "sight", (trust.shape[1], trust.shape[2])), inverse_depth)
+            clip = EncodedClip(Controls(anchor, coverage, rays, (geometry,)), truth, knownness, trust)
             stills = {name[7:]: still for name, still in tensors.items() if name.startswith("stills.")}
             return StoredClip(clip, facts["prompt"], facts["origin"], Stills(**stills) if stills else None)
 

@@ -4,17 +4,19 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from random import Random
-from typing import Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from pydantic import Field
 
 from msd_geometry import Settings, Size, Views, build_memory, tensor_record
 from msd_model import Window
-from msd_model.codec import Pixels, to_pixels
+from msd_model.codecs import Pixels, to_pixels
 from msd_schedule import TokenLayout
-from msd_train.scenes import damage_views, make_scene, render
+from msd_train.scenes.damage import damage_views
 from msd_train.scenes.faults import Fault, with_fault
+from msd_train.scenes.raycast import render
+from msd_train.scenes.scene import make_scene, scene_seed
 
 Item = TypeVar("Item")
 
@@ -31,17 +33,12 @@ class ClipSettings(Settings):
 
 
 @tensor_record
-class Clip:
+class ProceduralClip:
     window: Window
     truth: Pixels
     """Of the frames that the codec reads."""
     exact: Views
     """Undamaged: the observed frames, then the future frames that the codec reads."""
-
-
-def scene_seed(split: Literal["train", "held-out"], run_seed: int, index: int) -> str:
-    """The split is part of the seed, so no training run can meet a held-out scene."""
-    return f"{split}/{run_seed}/{index}"
 
 
 def clip_size(seed: str, settings: ClipSettings) -> Size:
@@ -53,7 +50,7 @@ def _size(random: Random, settings: ClipSettings) -> Size:
     return settings.size[::-1] if random.random() < settings.portrait_share else settings.size
 
 
-def film_clip(seed: str, settings: ClipSettings, layout: TokenLayout, device: torch.device) -> Clip:
+def film_clip(seed: str, settings: ClipSettings, layout: TokenLayout, device: torch.device) -> ProceduralClip:
     random = Random(f"{seed}/clip")
     size = _size(random, settings)
     count = random.randint(settings.fewest_observed, settings.most_observed)
@@ -69,7 +66,7 @@ def film_clip(seed: str, settings: ClipSettings, layout: TokenLayout, device: to
     as_filmed = replace(views, images=torch.cat([observed.images, views.images[count:]]))
     truth = as_filmed[[*(frame for frame in encoded if frame < count), *range(count, count + len(future))]]
     window = Window(memory, observed.cameras + scene.cameras[count:], observed.images)
-    return Clip(window, to_pixels(truth.images, memory.scene_depth / truth.depth), views)
+    return ProceduralClip(window, to_pixels(truth.images, memory.scene_depth / truth.depth), views)
 
 
 class RecentScenes(Generic[Item]):

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from pydantic import JsonValue
 from torch import Tensor
 
-from msd_model import KeyframeCodec
-from msd_model.codec import make_guide
-from msd_model.conditioning import warp_window
-from msd_model.model import mixed_precision
+from msd_evidence import pixel_knownness
+from msd_model import KeyframeCodec, warp_window
+from msd_model.acceleration import mixed_precision
+from msd_model.codecs import Guide, make_guide
 from msd_train.clips import ClipSettings, RecentScenes, film_clip
 from msd_train.loop import Budget, optimise
 
@@ -30,39 +30,46 @@ def train_codec(
     batch = CROPS_PER_STEP[device.type]
     crop = min(CROP, *clips.size)
 
-    def film(seed: str) -> Tensor:
+    def film(seed: str) -> tuple[Tensor, Guide]:
         clip = film_clip(seed, clips, codec.layout, device)
-        guide = make_guide(warp_window(clip.window, codec.layout))
-        return torch.cat([clip.truth, guide], 1).half()
+        warp = warp_window(clip.window, codec.layout)
+        return clip.truth.half(), make_guide(warp, pixel_knownness(warp)).map(Tensor.half)
 
     scenes = RecentScenes(film, budget.seed, latest=96)
 
-    def random_crop(frames: Tensor) -> Tensor:
-        top, left = (random.randint(0, length - crop) for length in frames.shape[2:])
-        patch = frames[random.randrange(len(frames)), :, top : top + crop, left : left + crop]
-        return patch.flip(2) if random.random() < 0.5 else patch
+    def random_crop(truth: Tensor, guide: Guide) -> tuple[Tensor, Guide]:
+        top, left = (random.randint(0, length - crop) for length in truth.shape[2:])
+        frame = random.randrange(len(truth))
+        mirrored = random.random() < 0.5
+
+        def cut(frames: Tensor) -> Tensor:
+            patch = frames[frame : frame + 1, ..., top : top + crop, left : left + crop].float()
+            return patch.flip(-1) if mirrored else patch
+
+        return cut(truth), guide.map(cut)
 
     def loss_at(step: int, _progress: float) -> Tensor:
         seeds = random.choices(scenes.seeds(4 + step * batch / CROPS_PER_CLIP), k=batch)
-        truth, guide = torch.stack([random_crop(scenes.filmed(seed)) for seed in seeds]).float().split([4, 6], 1)
+        truths, guides = zip(*(random_crop(*scenes.filmed(seed)) for seed in seeds), strict=True)
         with mixed_precision(device):
-            return codec_loss(codec, truth, guide, generator)
+            return codec_loss(codec, torch.cat(truths), Guide.join(guides), generator)
 
     codec.train()
     optimise(codec, loss_at, budget, lambda record: save(record | {"scenes": scenes.total}))
     codec.eval()
 
 
-def codec_loss(codec: KeyframeCodec, truth: Tensor, guide: Tensor, generator: torch.Generator) -> Tensor:
+def codec_loss(codec: KeyframeCodec, truth: Tensor, guide: Guide, generator: torch.Generator) -> Tensor:
     """Decode latents like those a sampler makes: noisy, and knowing little more than the memory where it covers."""
     unguided, doubt, noise_level = torch.rand(3, len(truth), 1, 1, 1, generator=generator, device=truth.device)
-    guide = guide * (unguided > UNGUIDED_SHARE)
+    guided = unguided > UNGUIDED_SHARE
+    guide = guide.map(lambda planes: planes * guided.view(-1, *[1] * (planes.ndim - 1)))
     with torch.no_grad():
         # Gray holes would skew the running statistics, which belong to true frames.
         was_training = codec.training
-        anchor = codec.eval().encode(guide[:, :4])
+        anchor = codec.eval().encode(guide.pixels)
         codec.train(was_training)
-    covered = F.avg_pool2d(guide[:, 4:5], codec.layout.cell_pixels) ** 8
+    covered = F.avg_pool2d(guide.coverage[:, None], codec.layout.cell_pixels) ** 8
     latents = torch.lerp(codec.encode(truth), anchor, covered * (0.5 + doubt).clamp(max=1))
     noise = codec.channel_gain * torch.randn(latents.shape, generator=generator, device=truth.device)
     # The cell means keep less noise than the detail: they are what a sampler gets most nearly right.

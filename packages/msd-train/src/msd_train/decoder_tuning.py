@@ -10,10 +10,11 @@ from pydantic import JsonValue
 from torch import Tensor
 
 from msd_model import Model, build_conditioning
-from msd_model.controls import from_tokens, to_tokens
-from msd_model.model import mixed_precision
+from msd_model.acceleration import mixed_precision
+from msd_model.codecs import Guide
+from msd_model.dit import from_tokens, to_tokens
 from msd_schedule import denoise
-from msd_train.clips import Clip, ClipSettings, RecentScenes, film_clip
+from msd_train.clips import ClipSettings, ProceduralClip, RecentScenes, film_clip
 from msd_train.codec_training import CROP, CROPS_PER_STEP, reconstruction_loss
 from msd_train.loop import Budget, optimise
 
@@ -28,7 +29,7 @@ RELEASE_LEVELS = (0.3, 0.65)
 
 class Sampled(NamedTuple):
     latents: Tensor
-    guide: Tensor
+    guide: Guide
     truth: Tensor
     steered: Tensor
     """1 on the unseen pixels that were steered to the truth. Other unseen pixels were free to differ from it."""
@@ -49,19 +50,20 @@ def tune_decoder(
 
     scenes = RecentScenes(film, budget.seed, latest=128)
 
-    def random_crop(seed: str) -> list[Tensor]:
-        latents, *pictures = scenes.filmed(seed)
+    def random_crop(seed: str) -> Sampled:
+        latents, guide, truth, steered = scenes.filmed(seed)
         frame = random.randrange(len(latents))
         top, left = (random.randint(0, length - crop) for length in latents.shape[2:])
 
-        def cut(tensor: Tensor, scale: int) -> Tensor:
-            return tensor[frame].narrow(1, top * scale, crop * scale).narrow(2, left * scale, crop * scale)
+        def cut(frames: Tensor, scale: int = cell) -> Tensor:
+            return frames[[frame]].narrow(-2, top * scale, crop * scale).narrow(-1, left * scale, crop * scale)
 
-        return [cut(latents, 1), *(cut(picture, cell) for picture in pictures)]
+        return Sampled(cut(latents, 1), guide.map(cut), cut(truth), cut(steered))
 
     def loss_at(step: int, _progress: float) -> Tensor:
         seeds = random.choices(scenes.seeds(1 + min(step, 12) + step * batch / CROPS_PER_EXCERPT), k=batch)
-        crops = Sampled(*map(torch.stack, zip(*map(random_crop, seeds), strict=True)))
+        latents, guides, truths, steered = zip(*map(random_crop, seeds), strict=True)
+        crops = Sampled(torch.cat(latents), Guide.join(guides), torch.cat(truths), torch.cat(steered))
         with mixed_precision(model.device):
             decoded = codec.decode(crops.latents, crops.guide)
         return tuning_loss(decoded, crops)
@@ -72,13 +74,13 @@ def tune_decoder(
 
 def tuning_loss(decoded: Tensor, sampled: Sampled) -> Tensor:
     """Seen pixels get a squared error, under which it pays to mend the warp's worst faults and not just copy it."""
-    seen_error = ((decoded - sampled.truth) * sampled.guide[:, 4:5]).square().mean((1, 2, 3))
+    seen_error = ((decoded - sampled.truth) * sampled.guide.coverage[:, None]).square().mean((1, 2, 3))
     imagined = torch.lerp(sampled.truth, decoded, sampled.steered)
     return SEEN_WEIGHT * (seen_error + SMALL_ERROR).sqrt().mean() + reconstruction_loss(imagined, sampled.truth)
 
 
 @torch.no_grad()
-def sample_near_truth(model: Model, clip: Clip, random: Random) -> Sampled:
+def sample_near_truth(model: Model, clip: ProceduralClip, random: Random) -> Sampled:
     """Sample an excerpt as usual, except that wholly unseen tokens head for the truth until σ is low.
 
     They end with the true layout and the transformer's own flaws, which the decoder can then learn to mend.

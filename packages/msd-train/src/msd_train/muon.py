@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from msd_model.model import has_bfloat16
+from msd_model.acceleration import has_bfloat16
 
 MOMENTUM, WEIGHT_DECAY = 0.95, 0.02
 ADAMW_RMS = 0.2

@@ -10,12 +10,11 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from msd_geometry import tensor_record
-from msd_model import Codec, Conditioning, Controls, DiT, SamplingDefaults, build_conditioning
-from msd_model.controls import CELLS, to_tokens
-from msd_model.sampling import seeded_noise
-from msd_model.text import Words, padded
+from msd_model import Codec, Conditioning, Controls, DiT, SamplingDefaults, build_conditioning, seeded_noise
+from msd_model.dit import CELLS, to_tokens
+from msd_model.text import PromptEmbedding, padded
 from msd_schedule import CalendarName, TrainingState, anchored_state
-from msd_train.clips import Clip
+from msd_train.clips import ProceduralClip
 from msd_train.experiments import Experiment
 
 TRAINING_STEPS = 240
@@ -30,7 +29,7 @@ class EncodedClip:
     truth: Float[Tensor, "1 latents rows columns channels"]
     knownness: Float[Tensor, "latents rows columns"]
     trust: Float[Tensor, "latents rows columns"]
-    words: Words | None = None
+    words: PromptEmbedding | None = None
 
     @classmethod
     @torch.no_grad()
@@ -48,7 +47,7 @@ class Example(NamedTuple):
     target: TrainingState
 
 
-def encode_clip(clip: Clip, codec: Codec) -> EncodedClip:
+def encode_clip(clip: ProceduralClip, codec: Codec) -> EncodedClip:
     return EncodedClip.of(build_conditioning(clip.window, codec), clip.truth, codec)
 
 

@@ -6,11 +6,10 @@ from jaxtyping import Float
 from safetensors import SafetensorError
 from torch import Tensor
 
-from msd_geometry.cameras import limited_size
-from msd_geometry.files import blaming
-from msd_geometry.images import resize_images
+from msd_geometry import limited_size
+from msd_geometry.files import as_input_error
+from msd_geometry.images import Frames, resize_images
 from msd_model import hub
-from msd_train.scores import Frames
 
 PATCH = 14
 PIXELS = 224 * 392
@@ -22,7 +21,7 @@ class Perception:
         from transformers import Dinov2Model
 
         folder = hub.fetch(source, ["config.json", "model.safetensors"], "--perceptual")
-        with blaming(folder, SafetensorError):
+        with as_input_error(folder, SafetensorError):
             self._network = Dinov2Model.from_pretrained(folder, device_map=device, **hub.AS_IT_LIES)
 
     @torch.no_grad()

@@ -15,7 +15,7 @@ from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import save
 
 from msd_geometry import InputError
-from msd_geometry.files import blaming, read_text, write_json
+from msd_geometry.files import as_input_error, read_text, write_json
 from msd_train.loop import Position
 from msd_train.optimiser import Optimiser
 from msd_train.ranks import Ranks
@@ -28,7 +28,7 @@ def latest_state(folder: Path) -> Path | None:
 
 
 def read_position(state: Path) -> Position:
-    with blaming(state / POSITION):
+    with as_input_error(state / POSITION):
         return Position.model_validate_json(read_text(state / POSITION))
 
 
@@ -62,7 +62,7 @@ def load_state(state: Path, optimiser: Optimiser) -> Position:
     with _explaining(InputError, f"{state} is damaged"):
         reader = HuggingFaceStorageReader(str(state))
         # With a rank's file gone, loading would leave its share of each tensor as it is, without a word.
-        with blaming(state, Exception):
+        with as_input_error(state, Exception):
             for name, stored in reader.read_metadata().state_dict_metadata.items():
                 found = sum(chunk.sizes.numel() for chunk in getattr(stored, "chunks", ()))
                 if name in tensors and found != tensors[name].numel():

@@ -1,146 +1,38 @@
-"""Scores against the truth, on seen pixels and in the holes, pooled over all the frames given."""
+"""Procedural clips that no training run can have met, and what their exact geometry lets us score."""
 
-import math
-from collections.abc import Mapping
+from msd_geometry.scores import Scorer
 
-import numpy as np
+__all__ = ["ProceduralClip", "Scorer", "depth_errors", "held_out_clip", "truly_seen"]
+
+
 import torch
-import torch.nn.functional as F
-from jaxtyping import Bool, Float
-from pydantic import BaseModel, Field
+from jaxtyping import Bool
 from torch import Tensor
 
-from msd_geometry import Settings
-from msd_geometry.images import blur_images, dilate_images, fill_holes
-
-Frames = Float[Tensor, "frames 3 height width"]
-Mask = Bool[Tensor, "frames height width"]
-
-RIM_PIXELS = 2
-COARSE_PIXELS = 8
-SMALLEST_ERROR = 1e-10
+from msd_geometry import Warp, join_depth
+from msd_geometry.render import true_visibility
+from msd_schedule import TokenLayout
+from msd_train.clips import ClipSettings, ProceduralClip, film_clip
+from msd_train.scenes.scene import scene_seed
 
 
-class Scores(Settings):
-    """A score is None where its mask is empty."""
-
-    seen_psnr: float | None
-    seen_ssim: float | None
-    seen_sharpness: float | None
-    """Mean absolute gradient over the truth's; 1 is right."""
-    unseen_energy: float | None
-    """The same ratio in the holes, clear of their rims."""
-    hole_error: float | None
-    """Root mean squared error of the 8x-downsampled frames, in cells that lie wholly in a hole."""
+def held_out_clip(index: int, settings: ClipSettings, layout: TokenLayout, device: torch.device) -> ProceduralClip:
+    return film_clip(scene_seed("held-out", 0, index), settings, layout, device)
 
 
-class Comparison(Settings):
-    seen_share: float
-    methods: dict[str, Scores]
+def truly_seen(clip: ProceduralClip) -> Bool[Tensor, "future height width"]:
+    observed, rendered = len(clip.window.opening), len(clip.exact.cameras)
+    return true_visibility(clip.exact[range(observed)], clip.exact[range(observed, rendered)])
 
 
-def baselines(warp: Frames, coverage: Float[Tensor, "frames height width"], last_observed: Tensor) -> dict[str, Frames]:
-    """What can be had with no model."""
-    return {"warp": warp, "filled_warp": fill_holes(warp, coverage[:, None]), "frozen": last_observed.expand_as(warp)}
-
-
-class ScorerState(BaseModel):
-    """Running sums, as numerators and denominators."""
-
-    seen: dict[str, list[float]] = Field(default_factory=dict)
-    sums: dict[str, dict[str, list[list[float]]]] = Field(default_factory=dict)
-    """By mask, then method, then score."""
-
-
-class Scorer:
-    """Compares several methods on several masks of what was seen, a few frames at a time."""
-
-    def __init__(self, state: ScorerState | None = None) -> None:
-        self.state = state or ScorerState()
-
-    def add(self, methods: Mapping[str, Frames], truth: Frames, masks: Mapping[str, Mask]) -> None:
-        regions = {name: _regions(seen) for name, seen in masks.items()}
-        for name, seen in masks.items():
-            self.state.seen[name] = np.add(self.state.seen.get(name, 0.0), [int(seen.sum()), seen.numel()]).tolist()
-        true_edges = gradients(truth)
-        true_moments = _local_moments(truth)
-        for method, frames in methods.items():
-            error = frames - truth
-            edges = gradients(frames)
-            squared = error.square().mean(1)
-            similarity = _ssim(frames, truth, true_moments)
-            coarse = F.avg_pool2d(error, COARSE_PIXELS).square().mean(1)
-            for name, (seen, seen_pairs, hole_pairs, hole_cells) in regions.items():
-                ratios = [
-                    (squared * seen, seen),
-                    (similarity * seen, seen),
-                    (edges * seen_pairs, true_edges * seen_pairs),
-                    (edges * hole_pairs, true_edges * hole_pairs),
-                    (coarse * hole_cells, hole_cells),
-                ]
-                sums = self.state.sums.setdefault(name, {})
-                added = [[float(part.sum()) for part in each] for each in ratios]
-                sums[method] = np.add(sums.get(method, 0.0), added).tolist()
-
-    def results(self) -> dict[str, Comparison]:
-        return {
-            name: Comparison(
-                seen_share=seen[0] / seen[1],
-                methods={method: _scores(sums) for method, sums in self.state.sums[name].items()},
-            )
-            for name, seen in self.state.seen.items()
-        }
-
-
-def decibels(squared_error: float) -> float:
-    return -10 * math.log10(max(squared_error, SMALLEST_ERROR))
-
-
-def _scores(sums: list[list[float]]) -> Scores:
-    squared, ssim, sharpness, energy, coarse = (top / bottom if bottom else None for top, bottom in sums)
-    return Scores(
-        seen_psnr=None if squared is None else decibels(squared),
-        seen_ssim=ssim,
-        seen_sharpness=sharpness,
-        unseen_energy=energy,
-        hole_error=None if coarse is None else math.sqrt(coarse),
-    )
-
-
-def clear_of_rim(region: Mask) -> Mask:
-    return dilate_images((~region)[:, None].float(), RIM_PIXELS)[:, 0] == 0
-
-
-def _regions(mask: Mask) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Seen pixels, pairs of neighbours that are both seen or both deep in a hole, and cells with nothing seen."""
-    seen = mask.float()
-    deep = clear_of_rim(~mask).float()
-    seen_pairs, hole_pairs = (torch.mul(*_neighbours(region)) for region in (seen, deep))
-    return seen, seen_pairs, hole_pairs, (F.avg_pool2d(seen, COARSE_PIXELS) == 0).float()
-
-
-def _neighbours(images: Tensor) -> tuple[Tensor, Tensor]:
-    """Each pixel, and its neighbours below and to the right along a new first axis."""
-    return images[..., :-1, :-1], torch.stack([images[..., 1:, :-1], images[..., :-1, 1:]])
-
-
-def gradients(frames: Frames) -> Tensor:
-    return torch.sub(*_neighbours(frames)).abs().mean(2)
-
-
-def _local_mean(frames: Tensor) -> Tensor:
-    return blur_images(frames, 1.5, radius=5)
-
-
-def _local_moments(frames: Frames) -> tuple[Tensor, Tensor]:
-    mean = _local_mean(frames)
-    return mean, _local_mean(frames * frames) - mean * mean
-
-
-def _ssim(frames: Frames, truth: Frames, true_moments: tuple[Tensor, Tensor]) -> Tensor:
-    """Wang et al.'s map, with an 11-pixel Gaussian window, averaged over the colours."""
-    mean, variance = _local_moments(frames)
-    true_mean, true_variance = true_moments
-    covariance = _local_mean(frames * truth) - mean * true_mean
-    brightness = (2 * mean * true_mean + 0.01**2) / (mean * mean + true_mean * true_mean + 0.01**2)
-    return (brightness * (2 * covariance + 0.03**2) / (variance + true_variance + 0.03**2)).mean(1)
+def depth_errors(imagined: Tensor, known: Warp, truth: Tensor) -> dict[str, float | None]:
+    """In the holes, the mean absolute error of inverse depth, in scene depths, beside what needs no model."""
+    holes = known.coverage == 0
+    guesses = {
+        "depth_error": join_depth(imagined, known),
+        "depth_error_of_extension": known.filled_inverse_depth(),
+        "depth_error_of_shell": torch.ones_like(truth),
+    }
+    return {
+        name: float((guess - truth)[holes].abs().mean()) if holes.any() else None for name, guess in guesses.items()
+    }

@@ -12,14 +12,14 @@ from torch import Tensor
 
 from msd_geometry import Settings
 from msd_model import Codec, DiT, DiTConfig, Model, SamplingDefaults
-from msd_model.model import Precision, mixed_precision
+from msd_model.acceleration import Precision, mixed_precision
 from msd_train.experiments import TIMING, Experiment
 from msd_train.loop import Budget, Position, descend, every_minute
 from msd_train.lora import add_adapters, merged
 from msd_train.objective import Objective, draw_example
 from msd_train.optimiser import Optimiser
 from msd_train.ranks import Ranks, whole
-from msd_train.supply import ProceduralSupply, Supply
+from msd_train.samplers import ClipSampler, ProceduralSampler
 
 
 class Recipe(Settings):
@@ -38,7 +38,7 @@ class Recipe(Settings):
     """Whether a CPU trains on parts of procedural clips."""
 
 
-class Economy(Settings):
+class GpuMemorySettings(Settings):
     """Time traded for memory. None of it changes what is computed."""
 
     micro_batch: int | None = Field(default=None, ge=1)
@@ -76,12 +76,18 @@ class Trainer:
     """It takes over the model's transformer, which it adapts, shards and moves to the device."""
 
     def __init__(
-        self, model: Model, experiment: Experiment, recipe: Recipe, economy: Economy, seed: int, device: torch.device
+        self,
+        model: Model,
+        experiment: Experiment,
+        recipe: Recipe,
+        gpu_memory: GpuMemorySettings,
+        seed: int,
+        device: torch.device,
     ) -> None:
         self._model = model
         self._experiment = experiment
         self._recipe = recipe
-        self._economy = economy
+        self._gpu_memory = gpu_memory
         self._device = device
         dit = model.dit.requires_grad_()
         self.ranks = Ranks.from_environment() if torch.distributed.is_initialized() else Ranks()
@@ -90,27 +96,27 @@ class Trainer:
         elif recipe.lora:
             add_adapters(dit, recipe.lora, seed)
         for block in dit.layers:
-            block.recomputes = economy.recompute
+            block.recomputes = gpu_memory.recompute
         if device.type == "cuda":
             dit.compile_blocks()
         self._objective = Objective(dit, experiment)
         self.ranks.shard([*dit.layers, self._objective], device)
         self.optimiser = Optimiser(dit, lambda name: recipe.muon and name.startswith("blocks."), recipe.ema)
 
-    def train(self, supply: Supply, budget: Budget, start: Position | None = None) -> Iterator[Position]:
+    def train(self, supply: ClipSampler, budget: Budget, start: Position | None = None) -> Iterator[Position]:
         def losses(step: int, progress: float) -> Iterator[Tensor]:
             return self._losses(supply, budget.seed, step, progress)
 
         return descend(self.optimiser, losses, budget, start or Position(), self.ranks)
 
-    def _losses(self, supply: Supply, seed: int, step: int, progress: float) -> Iterator[Tensor]:
+    def _losses(self, supply: ClipSampler, seed: int, step: int, progress: float) -> Iterator[Tensor]:
         """An example depends on its place in the global batch, and not on the rank or the pass that takes it."""
         clips = supply.batch(step, progress)
         ranks = self.ranks
         offset = Random(f"{seed}/levels/{step}").random()
         # Sharded weights need every rank in every pass, so a batch that does not divide is padded with no weight.
         places = range(ranks.index, math.ceil(len(clips) / ranks.count) * ranks.count, ranks.count)
-        at_once = self._economy.micro_batch or len(places)
+        at_once = self._gpu_memory.micro_batch or len(places)
         for group in (places[first : first + at_once] for first in range(0, len(places), at_once)):
             examples = [
                 # Levels spread evenly over the batch, which steadies it.
@@ -124,7 +130,7 @@ class Trainer:
                 for place in (each % len(clips) for each in group)
             ]
             weights = torch.tensor([ranks.count * (place < len(clips)) / len(clips) for place in group])
-            keeping = _offloading() if self._economy.offload else nullcontext()
+            keeping = _offloading() if self._gpu_memory.offload else nullcontext()
             with mixed_precision(self._device, self._recipe.precision), keeping:
                 loss = self._objective(examples)
             yield loss @ weights.to(loss)
@@ -156,10 +162,10 @@ def train_model(
     experiment: Experiment,
     budget: Budget,
     save: Callable[[dict[str, JsonValue]], None],
-    supply: Supply | None = None,
+    supply: ClipSampler | None = None,
 ) -> None:
     """In place, in one process, and by default on procedural scenes. `save` gets a record of the run so far."""
-    trainer = Trainer(model, experiment, Recipe(), Economy(), budget.seed, model.codec.device)
-    supply = supply or ProceduralSupply(model.codec, experiment.clips, budget.seed, None, excerpts=True)
+    trainer = Trainer(model, experiment, Recipe(), GpuMemorySettings(), budget.seed, model.codec.device)
+    supply = supply or ProceduralSampler(model.codec, experiment.clips, budget.seed, None, excerpts=True)
     for position in every_minute(trainer.train(supply, budget)):
         save(position.record())

@@ -8,14 +8,13 @@ from jaxtyping import Float
 from torch import Tensor
 from tqdm import tqdm
 
-from msd_model import Model, SamplerSettings
-from msd_model.controls import from_tokens
-from msd_model.model import mixed_precision
-from msd_model.sampling import sample_tokens
+from msd_geometry.scores import Comparison, Scorer, baselines
+from msd_model import Model, SamplerSettings, WanCodec, sample_tokens
+from msd_model.acceleration import mixed_precision
+from msd_model.dit import from_tokens
 from msd_train.cache import ClipCache, Stills
 from msd_train.experiments import Experiment
 from msd_train.objective import Objective, draw_example
-from msd_train.scores import Comparison, Scorer, baselines
 
 LOSS_AT = (0.1, 0.35, 0.6, 0.85)
 """Shares of the calendar."""
@@ -35,6 +34,7 @@ def validate(model: Model, experiment: Experiment, cache: ClipCache, clips: int,
     """Always the same clips and the same noise, so that two validations compare."""
     # Every scene's first clip comes before any scene's second.
     files = sorted(cache.clips["validation"], key=lambda file: file.stem.partition("-")[::-1])[:clips]
+    assert isinstance(model.codec, WanCodec), "a cache is encoded by Wan's autoencoder"
     objective = Objective(model.dit, experiment)
     scorer = Scorer()
     stride = model.codec.layout.frame_stride
@@ -55,7 +55,7 @@ def validate(model: Model, experiment: Experiment, cache: ClipCache, clips: int,
         sampler = SamplerSettings(seed=index, prompt=stored.prompt if prompted else None)
         told = model if clip.words is None else replace(model, prompts={stored.prompt: clip.words})
         latents = from_tokens(sample_tokens(told, clip.controls, calendar, sampler))
-        output = model.codec.decode(latents, latents.new_empty(0))[::stride].cpu()
+        output = model.codec.decode(latents)[::stride].cpu()
         truth, warp, coverage, last_observed = (still / 255 for still in vars(stills).values())
         methods = {"output": output[new]} | baselines(warp[new], coverage[new], last_observed)
         scorer.add(methods, truth[new], {"memory_coverage": coverage[new] > 0})

@@ -13,7 +13,7 @@ from msd_geometry.captures.photos import PHOTO_SUFFIXES, open_photos
 from msd_geometry.captures.transforms_json import open_transforms
 from msd_geometry.captures.tum import open_tum
 from msd_geometry.contracts import InputError
-from msd_geometry.files import visible_files
+from msd_geometry.files.text import visible_files
 
 _MPEG_STREAMS = (".mts", ".m2ts", ".ts", ".mpg")
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".3gp", ".wmv", ".gif", *_MPEG_STREAMS)
@@ -110,9 +110,9 @@ def _open_described(name: str, path: Path) -> Capture:
 
 
 def _open_video(name: str, path: Path, cameras: Path | None = None) -> Capture:
-    from msd_geometry.captures.video import Video  # FFmpeg's libraries load only where used
+    from msd_geometry.captures.video import VideoReader  # FFmpeg's libraries load only where used
 
-    video = Video(path)
+    video = VideoReader(path)
     cameras = cameras or path.with_suffix(".txt")
     if not realestate.is_camera_file(cameras):
         return Capture(name, video.frames())

@@ -22,7 +22,7 @@ from msd_geometry.cameras import Size
 from msd_geometry.captures.capture import Capture, Frame, refuse_too_many
 from msd_geometry.captures.lens import Lens, same_shape
 from msd_geometry.contracts import InputError
-from msd_geometry.files import blaming
+from msd_geometry.files.text import as_input_error
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".avif", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm")
 LARGEST_IMAGE = 64_000_000
@@ -173,7 +173,7 @@ def _reduction(stored: Size, wanted: Size) -> int:
 def _read_plane(path: Path, shape: Size, turns: int, unit: float | None, size: Size) -> Tensor:
     """A depth map, whose values are in `unit`s, or with no unit a mask."""
     if path.suffix.lower() == ".npy":
-        with blaming(path, EOFError):
+        with as_input_error(path, EOFError):
             values = np.load(path, mmap_mode="r", allow_pickle=False).squeeze()
             if values.ndim != 2 or not 0 < values.size <= LARGEST_IMAGE:
                 raise ValueError(f"expected one value a pixel, not an array of shape {values.shape}")
@@ -192,7 +192,7 @@ def _read_plane(path: Path, shape: Size, turns: int, unit: float | None, size: S
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     failures = SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError
-    with blaming(path, *failures):
+    with as_input_error(path, *failures):
         if not path.stat().st_size:
             raise ValueError("the file is empty")
         with Image.open(path, formats=_FORMATS) as image:

@@ -12,14 +12,14 @@ from msd_geometry.cameras import Size
 from msd_geometry.captures.capture import Capture, Frame
 from msd_geometry.captures.lens import Lens
 from msd_geometry.contracts import InputError
-from msd_geometry.files import blaming, parse_numbers, read_rows
-from msd_geometry.poses import Poses, make_poses, rigid_poses
+from msd_geometry.files.text import as_input_error, parse_numbers, read_rows
+from msd_geometry.rigid import Poses, make_poses, rigid_poses
 
 COLUMNS = 19
 
 
 @dataclass(frozen=True)
-class CameraFile:
+class RealEstateCameras:
     path: Path
     microseconds: NDArray[np.float64]
     fractions: NDArray[np.float64]
@@ -27,7 +27,7 @@ class CameraFile:
     world_from_camera: Poses
 
     def lens(self, index: int, size: Size) -> Lens:
-        with blaming(self.path):
+        with as_input_error(self.path):
             return Lens(size, *(self.fractions[index] * [size[1], size[0], size[1], size[0]]).tolist())
 
 
@@ -38,12 +38,12 @@ def is_camera_file(path: Path) -> bool:
         return False
 
 
-def read_camera_file(path: Path) -> CameraFile:
+def read_camera_file(path: Path) -> RealEstateCameras:
     rows = read_rows(path)
     table = np.array(parse_numbers(path, rows, COLUMNS))
     matrices = table[:, 7:].reshape(-1, 3, 4)
     poses = rigid_poses(make_poses(matrices[..., :3], matrices[..., 3]), [f"line {number}" for number, _ in rows], path)
-    return CameraFile(path, table[:, 0], table[:, 1:5], torch.inverse(poses))
+    return RealEstateCameras(path, table[:, 0], table[:, 1:5], torch.inverse(poses))
 
 
 def pose_frames(name: str, path: Path, frames: Sequence[Frame], microseconds: NDArray[np.float64]) -> Capture:

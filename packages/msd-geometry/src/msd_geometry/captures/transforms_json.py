@@ -16,8 +16,8 @@ from msd_geometry.captures.capture import Capture
 from msd_geometry.captures.lens import Lens
 from msd_geometry.captures.photos import Listed, find_image, open_listed, read_header
 from msd_geometry.contracts import InputError
-from msd_geometry.files import blaming, natural_order, read_text
-from msd_geometry.poses import FLIP_Y_AND_Z, Poses, rigid_poses
+from msd_geometry.files.text import as_input_error, natural_order, read_text
+from msd_geometry.rigid import FLIP_Y_AND_Z, Poses, rigid_poses
 
 Angle = Annotated[float, Field(gt=0, lt=math.pi)]
 Matrix = Annotated[list[tuple[float, float, float, float]], Field(min_length=3, max_length=4)]
@@ -101,14 +101,14 @@ def entry_poses(path: Path, entries: Sequence[Entry]) -> Poses:
 
 
 def open_transforms(name: str, path: Path) -> Capture:
-    with blaming(path):
+    with as_input_error(path):
         content = TransformsFile.model_validate(json.loads(read_text(path)))
     entries = content.entries()
     listed = []
     for index, (entry, pose) in enumerate(zip(entries, entry_poses(path, entries), strict=True)):
         if not entry.file_path:
             raise InputError(f"{path}: frame {index} has no file_path")
-        with blaming(f"{path}: {entry.file_path}"):
+        with as_input_error(f"{path}: {entry.file_path}"):
             image = find_image(path.parent, entry.file_path)
             depth, mask = (
                 find_image(path.parent, file) if file else None for file in (entry.depth_file_path, entry.mask_path)

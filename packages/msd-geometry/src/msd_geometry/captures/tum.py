@@ -11,8 +11,8 @@ from msd_geometry.captures.capture import Capture
 from msd_geometry.captures.lens import Lens
 from msd_geometry.captures.photos import Listed, open_listed, open_photos, read_header
 from msd_geometry.contracts import InputError
-from msd_geometry.files import blaming, parse_numbers, read_rows, read_text
-from msd_geometry.poses import Poses, interpolate_poses, make_poses, quaternion_poses
+from msd_geometry.files.text import as_input_error, parse_numbers, read_rows, read_text
+from msd_geometry.rigid import Poses, interpolate_poses, make_poses, quaternion_poses
 
 DEPTH_UNIT = 1 / 5000
 DEPTH_SECONDS, POSE_SECONDS = 0.04, 0.1
@@ -97,6 +97,6 @@ def _lens(folder: Path, image: Path) -> tuple[Lens, str]:
         source = (
             f"TUM's freiburg{named[1]}" if named else "a Kinect's; for others, write `fx fy cx cy` in calibration.txt"
         )
-    with blaming(path):
+    with as_input_error(path):
         # TUM counts pixels from their centres.
         return Lens(size, fx, fy, cx + 0.5, cy + 0.5), source

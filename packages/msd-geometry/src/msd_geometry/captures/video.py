@@ -16,19 +16,19 @@ from msd_geometry.cameras import Size
 from msd_geometry.captures.capture import Frame, refuse_too_many
 from msd_geometry.captures.hdr import HLG, PQ, tone_map
 from msd_geometry.captures.photos import LARGEST_IMAGE
-from msd_geometry.files import blaming
+from msd_geometry.files.text import as_input_error
 
 # A playlist could otherwise make FFmpeg open other files and hosts.
 _CONTAINERS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,gif,ogg", "protocol_whitelist": "file"}
 
 
-class Video:
+class VideoReader:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._reformatter = VideoReformatter()
         self._decoded: Iterator[av.VideoFrame] = iter(())
         self._position: int | None = None
-        with blaming(f"{path}: cannot be read as a video", av.FFmpegError):
+        with as_input_error(f"{path}: cannot be read as a video", av.FFmpegError):
             if not path.stat().st_size:
                 raise ValueError("the file is empty")
             self._container = av.open(str(path.absolute()), container_options=_CONTAINERS)
@@ -103,7 +103,7 @@ class Video:
 
     def _read(self, index: int, size: Size) -> Tensor:
         height, width = size[::-1] if self._sideways else size
-        with blaming(f"{self._path}: frame {index} cannot be decoded", av.FFmpegError):
+        with as_input_error(f"{self._path}: frame {index} cannot be decoded", av.FFmpegError):
             frame = self._decode(index)
             hdr = frame.color_trc in (PQ, HLG)
             scaled = self._reformatter.reformat(

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 from torch import Tensor
 
-from msd_geometry.captures import Lens, realestate, tum
+from msd_geometry.captures import realestate, tum
+from msd_geometry.captures.lens import Lens
 from msd_geometry.captures.transforms_json import Matrix, TransformsFile, entry_poses, square_matrices
-from msd_geometry.files import blaming, read_rows, read_text
-from msd_geometry.poses import FLIP_Y_AND_Z, Poses, Similarity, rigid_poses
+from msd_geometry.files.text import as_input_error, read_rows, read_text
+from msd_geometry.rigid import FLIP_Y_AND_Z, Poses, Similarity, rigid_poses
 
 DATAPARSER = "dataparser_transforms.json"
 _WIDESCREEN = (360, 640)
@@ -62,7 +63,7 @@ class _Dataparser(_Strict):
 
 def read_camera_file(path: Path) -> CameraFile:
     if path.suffix.lower() == ".json":
-        with blaming(path):
+        with as_input_error(path):
             content = json.loads(read_text(path))
             if isinstance(content, dict) and "camera_path" in content:
                 return _nerfstudio_path(path, _PathFile.model_validate(content))
@@ -110,7 +111,7 @@ def capture_from_viewer(file: CameraFile, world_from_original: Tensor | None) ->
     path = file.path.with_name(DATAPARSER)
     if file.kind != "camera_path.json" or not path.is_file():
         return None
-    with blaming(path):
+    with as_input_error(path):
         content = _Dataparser.model_validate(json.loads(read_text(path)))
     undo = torch.inverse(rigid_poses(square_matrices([content.transform]), ["transform"], path)[0])
     if world_from_original is not None:

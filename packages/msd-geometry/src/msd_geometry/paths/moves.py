@@ -17,9 +17,9 @@ from torch import Tensor
 
 from msd_geometry.cameras import Cameras
 from msd_geometry.contracts import InputError, Settings
-from msd_geometry.files import blaming, read_text
-from msd_geometry.paths.stage import Stage
-from msd_geometry.poses import make_poses
+from msd_geometry.files.text import as_input_error, read_text
+from msd_geometry.paths.surveying import SceneSurvey
+from msd_geometry.rigid import make_poses
 
 Array = NDArray[np.float64]
 Channel = Array | float
@@ -95,7 +95,7 @@ def find_preset(name: str) -> str | None:
     return next((each for each in PRESETS if each.replace("-", "_") == name.lower().replace("-", "_")), None)
 
 
-def preset_move(name: str, frames: int, stage: Stage) -> Move:
+def preset_move(name: str, frames: int, stage: SceneSurvey) -> Move:
     """Each leg starts and ends at rest. A return leg passes through the very cameras of the one before."""
     legs = _LEGS.get(name, 1)
     leg = max(1, frames // legs)
@@ -116,12 +116,12 @@ class Key(Settings):
     zoom: float = Field(default=1, ge=0.2, le=10)
 
 
-class Keyframes(Settings):
+class KeyframePath(Settings):
     keys: list[Key] = Field(min_length=1)
 
     @classmethod
-    def read(cls, path: Path) -> "Keyframes":
-        with blaming(path):
+    def read(cls, path: Path) -> "KeyframePath":
+        with as_input_error(path):
             keyframes = cls.model_validate(tomllib.loads(read_text(path)))
         stated = [key.frame for key in keyframes.keys if key.frame]
         if stated and (len(stated) < len(keyframes.keys) or stated != sorted(set(stated))):
@@ -162,7 +162,7 @@ class Keyframes(Settings):
         return Move(Offsets(**dict(zip(states[0], curves.T, strict=True))), progress)
 
 
-def move_cameras(move: Move, stage: Stage) -> Cameras:
+def move_cameras(move: Move, stage: SceneSurvey) -> Cameras:
     offsets = move.offsets
     axes = stage.level_axes.numpy()
     count = len(move.progress)
@@ -183,7 +183,7 @@ def move_cameras(move: Move, stage: Stage) -> Cameras:
     return Cameras(make_poses(rotations, centres), intrinsics, stage.opening.size)
 
 
-def key_for(pose: Tensor, stage: Stage, near: Key, frame: int) -> Key:
+def key_for(pose: Tensor, stage: SceneSurvey, near: Key, frame: int) -> Key:
     """The key that puts the camera at `pose`. It keeps the orbit and zoom of `near`, and turns least from it."""
     names = ("right", "up", "forward", "yaw", "pitch", "roll")
     fixed = {"orbit": near.orbit, "zoom": near.zoom}
@@ -198,7 +198,7 @@ def key_for(pose: Tensor, stage: Stage, near: Key, frame: int) -> Key:
     return Key(frame=frame, **dict(zip(names, (found.round(4) + 0).tolist(), strict=True)), **fixed)
 
 
-def _glide(stage: Stage, progress: NDArray[np.intp]) -> tuple[Rotation, Array]:
+def _glide(stage: SceneSurvey, progress: NDArray[np.intp]) -> tuple[Rotation, Array]:
     """A video's camera coasts to rest as the move begins. Photos are too far apart to have a speed."""
     before, last = stage.opening.world_from_camera[[-min(2, len(stage.opening)), -1]].numpy()
     spin = Rotation.from_matrix(last[:3, :3] @ before[:3, :3].T).as_rotvec()

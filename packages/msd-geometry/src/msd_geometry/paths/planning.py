@@ -13,11 +13,11 @@ from torch import Tensor
 from msd_geometry.cameras import Cameras
 from msd_geometry.contracts import InputError
 from msd_geometry.paths.camera_files import DATAPARSER, CameraFile, capture_from_viewer, read_camera_file
-from msd_geometry.paths.moves import PRESETS, Keyframes, Move, find_preset, move_cameras, preset_move
-from msd_geometry.paths.stage import ClearanceTest, Stage
-from msd_geometry.poses import Poses, interpolate_poses, make_poses, umeyama
+from msd_geometry.paths.moves import PRESETS, KeyframePath, Move, find_preset, move_cameras, preset_move
+from msd_geometry.paths.surveying import ClearanceTest, SceneSurvey
+from msd_geometry.rigid import Poses, interpolate_poses, make_poses, umeyama
 
-Route = str | Keyframes | CameraFile
+PathSpec = str | KeyframePath | CameraFile
 """A path before it meets a scene: a preset's name, or a file's content."""
 Anchor = Literal["auto", "world", "start"]
 
@@ -38,34 +38,38 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Plan:
+class PlannedPath:
     cameras: Cameras
     notes: tuple[str, ...] = ()
 
 
-def open_route(path: str | Path) -> Route:
+def open_route(path: str | Path) -> PathSpec:
     if isinstance(path, str) and (preset := find_preset(path)):
         return preset
     if not Path(path).is_file():
         raise InputError(f"--path {path}: no such file; give a camera file, `capture`, or one of {', '.join(PRESETS)}")
-    return Keyframes.read(Path(path)) if Path(path).suffix.lower() == ".toml" else read_camera_file(Path(path))
+    return KeyframePath.read(Path(path)) if Path(path).suffix.lower() == ".toml" else read_camera_file(Path(path))
 
 
 def plan_path(
-    route: Route, stage: Stage, request: Request, track: Poses | None = None, world_from_original: Tensor | None = None
-) -> Plan:
+    route: PathSpec,
+    stage: SceneSurvey,
+    request: Request,
+    track: Poses | None = None,
+    world_from_original: Tensor | None = None,
+) -> PlannedPath:
     """Cameras in the stage's world, which must be the capture's. `track` is every pose that the capture has."""
     frames, amount = request.frames, request.amount
     if isinstance(route, CameraFile):
         track = stage.opening.world_from_camera if track is None else track
         return _follow_file(route, stage, request, track, world_from_original)
-    if isinstance(route, Keyframes):
+    if isinstance(route, KeyframePath):
         move = route.move(frames)
         cameras = move_cameras(Move(move.offsets.scaled(amount), move.progress), stage)
         notes = _cut_note(frames, route.length or frames, "frames")
         if not ClearanceTest(stage)(cameras.world_from_camera):
             notes += ("The keyframes bring the camera very close to a surface, or through one.",)
-        return Plan(cameras, notes)
+        return PlannedPath(cameras, notes)
     move = preset_move(route, frames, stage)
     offsets = move.offsets.scaled(amount)
     # A spiral's turns only keep its subject in view, so they shrink with it.
@@ -74,12 +78,12 @@ def plan_path(
     )
 
 
-def _stop_short(cameras_at: Callable[[float], Cameras], stage: Stage) -> Plan:
+def _stop_short(cameras_at: Callable[[float], Cameras], stage: SceneSurvey) -> PlannedPath:
     """The largest share of a move that stays clear. Shrinking the whole of it keeps it smooth."""
     is_clear = ClearanceTest(stage)
     share = next((each for each in SHORTENING ** np.arange(60) if is_clear(cameras_at(each).world_from_camera)), 0)
     notes = (f"The move is cut to {share:.0%} of its length, to stop short of a surface.",) if share < 1 else ()
-    return Plan(cameras_at(share), notes)
+    return PlannedPath(cameras_at(share), notes)
 
 
 def _cut_note(taken: float, whole: float, unit: str) -> tuple[str, ...]:
@@ -88,8 +92,8 @@ def _cut_note(taken: float, whole: float, unit: str) -> tuple[str, ...]:
 
 
 def _follow_file(
-    file: CameraFile, stage: Stage, request: Request, track: Poses, world_from_original: Tensor | None
-) -> Plan:
+    file: CameraFile, stage: SceneSurvey, request: Request, track: Poses, world_from_original: Tensor | None
+) -> PlannedPath:
     amount, anchor = request.amount, request.anchor
     undo = None if anchor == "start" else capture_from_viewer(file, world_from_original)
     cameras, notes = _timed_cameras(file, stage.opening[-1:], request.frames, request.fps)
@@ -99,7 +103,7 @@ def _follow_file(
         if amount != 1:
             raise InputError(f"--amount: {file.path} is followed where it lies; add --anchor start to scale it")
         through = f", through {DATAPARSER}" if undo else ""
-        return Plan(cameras, (f"Path: {file.kind} cameras in the capture's world{through}.", *notes))
+        return PlannedPath(cameras, (f"Path: {file.kind} cameras in the capture's world{through}.", *notes))
     poses = cameras.world_from_camera
     start = stage.opening.world_from_camera[-1:]
     moved = umeyama(poses[:1], start, amount * stage.depth / file.usual_depth)(poses)
@@ -110,7 +114,7 @@ def _follow_file(
 
     plan = _stop_short(shrunk, stage)
     said = f"Path: the move of {file.kind} cameras, started from the last observed one; --anchor world leaves them be."
-    return Plan(plan.cameras, (said, *notes, *plan.notes))
+    return PlannedPath(plan.cameras, (said, *notes, *plan.notes))
 
 
 def _zooms(cameras: Cameras) -> Tensor:
@@ -133,7 +137,7 @@ def _timed_cameras(file: CameraFile, last: Cameras, frames: int, fps: float) -> 
     return Cameras(interpolate_poses(file.world_from_camera, range(count), places), intrinsics, last.size), notes
 
 
-def _in_world(cameras: Cameras, file: CameraFile, stage: Stage, track: Poses) -> bool:
+def _in_world(cameras: Cameras, file: CameraFile, stage: SceneSurvey, track: Poses) -> bool:
     poses = cameras.world_from_camera
 
     def near(these: Poses, those: Poses, distance: float, degrees: float) -> Tensor:

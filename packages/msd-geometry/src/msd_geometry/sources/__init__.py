@@ -1,8 +1,9 @@
-"""Geometry sources: cameras and depth for a capture's frames."""
+"""From a capture to views with cameras and depth, by a pose source and a depth source."""
 
-from msd_geometry.sources.bare_frames import depth_of_frames, source_for_bare_frames
-from msd_geometry.sources.interface import GeometrySource, Observation, Placement
-from msd_geometry.sources.reconstruction import Located, Reconstruction, SourceName, choose_source, follow, reconstruct
+from msd_geometry.features.observation import Observation
+from msd_geometry.poses.interface import Placement
+from msd_geometry.sources.choice import GeometrySource, Sources, choose_source
+from msd_geometry.sources.reconstruction import Located, Reconstruction, follow, reconstruct
 from msd_geometry.sources.reuse import reconstruct_once
 from msd_geometry.sources.selection import select_views
 
@@ -12,12 +13,10 @@ __all__ = [
     "Observation",
     "Placement",
     "Reconstruction",
-    "SourceName",
+    "Sources",
     "choose_source",
-    "depth_of_frames",
     "follow",
     "reconstruct",
     "reconstruct_once",
     "select_views",
-    "source_for_bare_frames",
 ]

@@ -2,24 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
-
-import torch
 
 from msd_geometry.cameras import Size, limited_size
-from msd_geometry.captures import Capture
+from msd_geometry.captures.capture import Capture
 from msd_geometry.contracts import InputError
-from msd_geometry.poses import interpolate_poses, umeyama
-from msd_geometry.sources.cross_check import cross_check
-from msd_geometry.sources.exposure import measure_exposure
-from msd_geometry.sources.interface import FEATURE_PIXELS, GeometrySource, Observation
-from msd_geometry.sources.own_depth import OwnDepth
-from msd_geometry.sources.pose_check import check_poses
-from msd_geometry.sources.stereo import Stereo
-from msd_geometry.sources.vggt import Vggt, vggt_is_installed
+from msd_geometry.depth.cross_check import cross_check
+from msd_geometry.depth.exposure import measure_exposure
+from msd_geometry.features.observation import FEATURE_PIXELS, Observation
+from msd_geometry.poses.check import check_poses
+from msd_geometry.rigid import interpolate_poses, umeyama
+from msd_geometry.sources.choice import GeometrySource, reads_capture_depth
 from msd_geometry.views import Views
-
-SourceName = Literal["auto", "vggt", "stereo", "capture"]
 
 ANCHOR_STRIDE = 2
 
@@ -44,19 +37,11 @@ class Reconstruction:
     located: Located
 
 
-def choose_source(name: SourceName, capture: Capture, observed: Sequence[int], device: torch.device) -> GeometrySource:
-    if name == "vggt" or (name == "auto" and not capture.exact and vggt_is_installed()):
-        return Vggt(device)
-    if name == "capture" or (name == "auto" and capture.has_depth(observed)):
-        return OwnDepth()
-    return Stereo()
-
-
 def hold_frames(
     capture: Capture, source: GeometrySource, observed: Sequence[int], further: Sequence[int], size: Size
 ) -> Observation:
     """The frames that a reconstruction reads, decoded."""
-    usable = (frame for frame in further if capture.has_depth([frame]) or not isinstance(source, OwnDepth))
+    usable = (frame for frame in further if capture.has_depth([frame]) or not reads_capture_depth(source))
     frames = sorted([*observed, *usable])
     return Observation(capture.holding(frames, max(size, limited_size(capture.size, FEATURE_PIXELS))), frames)
 
@@ -75,7 +60,7 @@ def reconstruct_held(
     poses_from = "the capture"
     unit = None
     if capture.posed(observation.frames):
-        check_poses(observation, isinstance(source, OwnDepth))
+        check_poses(observation, reads_capture_depth(source))
     else:
         placement = source.locate(observation)
         placed = [frame for frame in observed if frame in placement.frames]
@@ -87,7 +72,7 @@ def reconstruct_held(
         observed = placed
         poses_from = placement.method
         unit = placement.depths[placed[-1]]
-        observation = observation.placed(placement)
+        observation = observation.placed(placement.frames)
     views = source.measure(observation, size)
     capture = observation.capture
     frames = list(observation.frames)

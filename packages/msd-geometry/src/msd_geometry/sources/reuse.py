@@ -12,10 +12,11 @@ from pydantic import BaseModel
 from safetensors import SafetensorError
 
 from msd_geometry.cameras import Size
-from msd_geometry.captures import Capture, Lens
-from msd_geometry.sources.interface import GeometrySource
+from msd_geometry.captures.capture import Capture
+from msd_geometry.captures.lens import Lens
+from msd_geometry.files.tensors import load_tensors, pack_views, save_tensors, unpack_views
+from msd_geometry.sources.choice import Sources
 from msd_geometry.sources.reconstruction import Located, Reconstruction, hold_frames, reconstruct_held
-from msd_geometry.tensor_files import load_tensors, pack_views, save_tensors, unpack_views
 
 MOST_BYTES = 2**30
 """Past this, the entries that were used longest ago are removed."""
@@ -30,7 +31,7 @@ class _Facts(BaseModel):
 
 
 def reconstruct_once(
-    store: Path, capture: Capture, source: GeometrySource, observed: Sequence[int], further: Sequence[int], size: Size
+    store: Path, capture: Capture, source: Sources, observed: Sequence[int], further: Sequence[int], size: Size
 ) -> tuple[Reconstruction, bool]:
     """As `reconstruct`, with the views halved. Also says whether the result came from `store`."""
     held = hold_frames(capture, source, observed, further, size)
@@ -48,8 +49,8 @@ def reconstruct_once(
     return made, False
 
 
-def _key(capture: Capture, source: GeometrySource, observed: Sequence[int], frames: list[int], size: Size) -> str:
-    digest = hashlib.sha256(repr((source.name, list(observed), frames, size, capture.size)).encode())
+def _key(capture: Capture, source: Sources, observed: Sequence[int], frames: list[int], size: Size) -> str:
+    digest = hashlib.sha256(repr((source.names, source.name, list(observed), frames, size, capture.size)).encode())
     for code in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(code.read_bytes())
     for frame in (capture.frames[index] for index in frames):

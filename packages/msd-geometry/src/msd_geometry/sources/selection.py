@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msd_geometry.cameras import limited_size
-from msd_geometry.captures import Capture
-from msd_geometry.sources.matching import gray_bytes
+from msd_geometry.captures.capture import Capture
+from msd_geometry.features.matching import gray_bytes
 
 SLOTS = 48
 """Only two frames from each of this many stretches are looked at, however long the capture is."""

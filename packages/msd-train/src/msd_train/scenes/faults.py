@@ -5,48 +5,47 @@ from typing import Literal
 
 import torch
 
-from msd_geometry import Views
-from msd_geometry.views import scene_depth
-from msd_train.scenes.dice import Dice
+from msd_geometry import Views, scene_depth
 from msd_train.scenes.raycast import render
-from msd_train.scenes.scene import Scene
+from msd_train.scenes.scene import ProceduralScene
+from msd_train.scenes.seeding import SeededRandom
 
 Fault = Literal["wrong_depth", "misplaced_view", "moved_object"]
 
 
-def with_fault(views: Views, scene: Scene, fault: Fault, seed: str) -> Views:
+def with_fault(views: Views, scene: ProceduralScene, fault: Fault, seed: str) -> Views:
     """`views` are the scene's first frames."""
-    dice = Dice(f"{seed}/{fault}")
+    rng = SeededRandom(f"{seed}/{fault}")
     unit = scene_depth(views.depth)
     if fault == "misplaced_view":
-        return _misplaced(views, dice)
+        return _misplaced(views, rng)
     points = views.cameras.unproject(views.depth)
     height, width = views.cameras.size
-    spot = points[-1, :, dice.randint(height // 4, 3 * height // 4), dice.randint(width // 4, 3 * width // 4)]
+    spot = points[-1, :, rng.randint(height // 4, 3 * height // 4), rng.randint(width // 4, 3 * width // 4)]
     if fault == "moved_object":
-        return _with_moved_objects(views, scene, spot, unit, dice)
-    near = (points - spot[:, None, None]).norm(dim=1) < dice.uniform(0.2, 0.4) * unit
-    return replace(views, depth=torch.where(near, dice.choice([0.5, 0.65, 1.7]) * views.depth, views.depth))
+        return _with_moved_objects(views, scene, spot, unit, rng)
+    near = (points - spot[:, None, None]).norm(dim=1) < rng.uniform(0.2, 0.4) * unit
+    return replace(views, depth=torch.where(near, rng.choice([0.5, 0.65, 1.7]) * views.depth, views.depth))
 
 
-def _misplaced(views: Views, dice: Dice) -> Views:
+def _misplaced(views: Views, rng: SeededRandom) -> Views:
     """One of the last views, which the splat prefers, is turned by a few degrees and set forward."""
     twist = torch.zeros(4, 4, dtype=torch.float64)
-    twist[[0, 0, 1], [1, 2, 2]] = (
-        dice.uniform(0.06, 0.15) * torch.nn.functional.normalize(dice.normal(3), dim=0).double()
-    )
+    twist[[0, 0, 1], [1, 2, 2]] = rng.uniform(0.06, 0.15) * torch.nn.functional.normalize(rng.normal(3), dim=0).double()
     twist = twist - twist.T
     twist[2, 3] = -0.1 * scene_depth(views.depth)
     poses = views.cameras.world_from_camera.clone()
-    view = -dice.randint(1, min(3, len(poses)))
+    view = -rng.randint(1, min(3, len(poses)))
     poses[view] = poses[view] @ twist.matrix_exp()
     return replace(views, cameras=replace(views.cameras, world_from_camera=poses))
 
 
-def _with_moved_objects(views: Views, scene: Scene, spot: torch.Tensor, unit: float, dice: Dice) -> Views:
+def _with_moved_objects(
+    views: Views, scene: ProceduralScene, spot: torch.Tensor, unit: float, rng: SeededRandom
+) -> Views:
     """The small things nearest to the spot stood elsewhere for the first two thirds of the observation."""
     distance = (scene.centre - spot).norm(dim=1) + 1e6 * (scene.half_size.amax(1) > 0.4 * unit)
-    sideways = views.cameras.world_from_camera[-1, :3, 0].to(spot) * dice.choice([-0.25, 0.25]) * unit
+    sideways = views.cameras.world_from_camera[-1, :3, 0].to(spot) * rng.choice([-0.25, 0.25]) * unit
     moved = (distance <= distance.min() + 0.15 * unit)[:, None] * sideways
     early = max(1, 2 * len(views.cameras) // 3)
     before = render(replace(scene, centre=scene.centre + moved), scene.cameras[:early])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from msd_train.scenes import textures
-from msd_train.scenes.dice import Dice
+from msd_train.scenes.seeding import SeededRandom
 
 Shape = Literal["box", "cylinder", "ball"]
 Spot = tuple[float, float, float]
@@ -30,18 +30,18 @@ class Solid(NamedTuple):
 class Layout:
     """Collects solids and their textures, leaving out any that the camera would pass through."""
 
-    def __init__(self, dice: Dice, camera_centres: Tensor) -> None:
-        self.dice = dice
+    def __init__(self, rng: SeededRandom, camera_centres: Tensor) -> None:
+        self.rng = rng
         self.solids: list[Solid] = []
         self.textures: list[Tensor] = []
         self._route = camera_centres[::2].tolist()
-        self.furniture = [self.material(kind(dice)) for kind in (textures.planks, textures.paint, textures.panels)]
-        self.prints = [self.material(textures.collage(dice)) for _ in range(3)]
-        self.plain = [self.material(textures.paint(dice)) for _ in range(3)]
+        self.furniture = [self.material(kind(rng)) for kind in (textures.planks, textures.paint, textures.panels)]
+        self.prints = [self.material(textures.collage(rng)) for _ in range(3)]
+        self.plain = [self.material(textures.paint(rng)) for _ in range(3)]
 
     def material(self, texture: Tensor, scale: float = 1) -> Material:
         self.textures.append(texture)
-        return Material(len(self.textures) - 1, scale * self.dice.uniform(0.8, 2))
+        return Material(len(self.textures) - 1, scale * self.rng.uniform(0.8, 2))
 
     def add(
         self, spot: Spot, base: float, size: tuple[float, float, float], material: Material, shape: Shape = "box"
@@ -58,16 +58,16 @@ class Layout:
         return True
 
     def anywhere(self, half_x: float, half_y: float) -> Spot:
-        yaw = self.dice.choice([0, math.pi / 2, self.dice.uniform(0, math.tau)])
-        return self.dice.uniform(-half_x, half_x), self.dice.uniform(-half_y, half_y), yaw
+        yaw = self.rng.choice([0, math.pi / 2, self.rng.uniform(0, math.tau)])
+        return self.rng.uniform(-half_x, half_x), self.rng.uniform(-half_y, half_y), yaw
 
     def clutter(self, spot: Spot, top: float, width: float, depth: float) -> None:
-        dice = self.dice
-        for _ in range(dice.randint(1, 2 + int(5 * width))):
-            x, y, yaw = _beside(spot, dice.uniform(-0.45, 0.45) * width, dice.uniform(-0.35, 0.35) * depth)
-            size = dice.uniform(0.08, 0.35), dice.uniform(0.06, 0.28), dice.choice([0.01, dice.uniform(0.06, 0.35)])
-            shape: Shape = dice.choice(["box", "box", "box", "cylinder", "ball"])
-            self.add((x, y, yaw + dice.gauss(0, 0.5)), top, size, dice.choice(self.prints + self.plain), shape)
+        rng = self.rng
+        for _ in range(rng.randint(1, 2 + int(5 * width))):
+            x, y, yaw = _beside(spot, rng.uniform(-0.45, 0.45) * width, rng.uniform(-0.35, 0.35) * depth)
+            size = rng.uniform(0.08, 0.35), rng.uniform(0.06, 0.28), rng.choice([0.01, rng.uniform(0.06, 0.35)])
+            shape: Shape = rng.choice(["box", "box", "box", "cylinder", "ball"])
+            self.add((x, y, yaw + rng.gauss(0, 0.5)), top, size, rng.choice(self.prints + self.plain), shape)
 
     def table(self, spot: Spot, width: float, depth: float, height: float, material: Material) -> None:
         self.add(spot, height - 0.05, (width, depth, 0.05), material)
@@ -90,93 +90,93 @@ def _beside(spot: Spot, along: float, across: float) -> Spot:
 
 
 def furnish_room(layout: Layout, reach: float) -> None:
-    dice = layout.dice
-    half_x, half_y = (reach + dice.uniform(0.9, 2.2) for _ in range(2))
-    height = dice.uniform(2.5, 3.3)
-    floor = layout.material(dice.choice([textures.planks, textures.tiles, textures.rough])(dice))
-    walls = [layout.material(dice.choice([textures.paint, textures.tiles])(dice) * 0.7 + 0.25) for _ in range(2)]
+    rng = layout.rng
+    half_x, half_y = (reach + rng.uniform(0.9, 2.2) for _ in range(2))
+    height = rng.uniform(2.5, 3.3)
+    floor = layout.material(rng.choice([textures.planks, textures.tiles, textures.rough])(rng))
+    walls = [layout.material(rng.choice([textures.paint, textures.tiles])(rng) * 0.7 + 0.25) for _ in range(2)]
     layout.add((0, 0, 0), -0.2, (2 * half_x, 2 * half_y, 0.2), floor)
     layout.add((0, 0, 0), height, (2 * half_x, 2 * half_y, 0.2), walls[0])
     for side in range(4):
         length, away = (half_x, half_y) if side % 2 == 0 else (half_y, half_x)
         wall = _beside((0, 0, side * math.pi / 2), 0, -away)
-        layout.add(_beside(wall, 0, -0.1), -0.2, (2 * length + 0.4, 0.2, height + 0.4), dice.choice(walls))
+        layout.add(_beside(wall, 0, -0.1), -0.2, (2 * length + 0.4, 0.2, height + 0.4), rng.choice(walls))
         layout.add(wall, 0, (2 * length, 0.04, 0.1), layout.plain[0])
         _line_wall(layout, wall, length)
-    for _ in range(dice.randint(1, 3)):
+    for _ in range(rng.randint(1, 3)):
         spot = layout.anywhere(half_x - 1, half_y - 1)
-        width = dice.uniform(0.8, 2)
-        depth = dice.uniform(0.6, 1.1)
-        layout.table(spot, width, depth, 0.75, dice.choice(layout.furniture[:2]))
+        width = rng.uniform(0.8, 2)
+        depth = rng.uniform(0.6, 1.1)
+        layout.table(spot, width, depth, 0.75, rng.choice(layout.furniture[:2]))
         layout.clutter(spot, 0.75, width, depth)
-        for _ in range(dice.randint(0, 2)):
-            turned = spot[0], spot[1], spot[2] + dice.choice([0, math.pi]) + dice.gauss(0, 0.2)
-            layout.chair(_beside(turned, dice.uniform(-0.4, 0.4) * width, depth / 2 + 0.1), layout.furniture[0])
-    for _ in range(dice.randint(1, 5)):
-        size = dice.uniform(0.3, 1), dice.uniform(0.3, 0.8), dice.choice([0.02, 0.4, 0.7, 1.6]) * dice.uniform(0.7, 1.2)
-        shape: Shape = dice.choice(["box", "box", "cylinder", "ball"])
-        layout.add(layout.anywhere(half_x, half_y), 0, size, dice.choice(layout.furniture + layout.prints), shape)
+        for _ in range(rng.randint(0, 2)):
+            turned = spot[0], spot[1], spot[2] + rng.choice([0, math.pi]) + rng.gauss(0, 0.2)
+            layout.chair(_beside(turned, rng.uniform(-0.4, 0.4) * width, depth / 2 + 0.1), layout.furniture[0])
+    for _ in range(rng.randint(1, 5)):
+        size = rng.uniform(0.3, 1), rng.uniform(0.3, 0.8), rng.choice([0.02, 0.4, 0.7, 1.6]) * rng.uniform(0.7, 1.2)
+        shape: Shape = rng.choice(["box", "box", "cylinder", "ball"])
+        layout.add(layout.anywhere(half_x, half_y), 0, size, rng.choice(layout.furniture + layout.prints), shape)
 
 
 def _line_wall(layout: Layout, wall: Spot, half_length: float) -> None:
     """Counters, shelves, cupboards and pictures from one end of a wall to the other."""
-    dice = layout.dice
+    rng = layout.rng
     along = -half_length
     while along < half_length - 0.4:
-        width = min(dice.uniform(0.7, 2.4), half_length - along)
+        width = min(rng.uniform(0.7, 2.4), half_length - along)
         middle = along + width / 2
-        material = dice.choice(layout.furniture)
-        kind = dice.choices(["counter", "shelves", "cupboard", "bare"], [4, 3, 1.5, 2])[0]
+        material = rng.choice(layout.furniture)
+        kind = rng.choices(["counter", "shelves", "cupboard", "bare"], [4, 3, 1.5, 2])[0]
         if kind == "counter":
             spot = _beside(wall, middle, 0.28)
-            top = dice.uniform(0.5, 0.95)
+            top = rng.uniform(0.5, 0.95)
             layout.add(spot, 0, (width, 0.55, top), material)
             layout.add(spot, top, (width, 0.62, 0.04), layout.plain[1])
             layout.clutter(spot, top + 0.04, width, 0.5)
         elif kind == "shelves":
-            for level in range(dice.randint(2, 4)):
+            for level in range(rng.randint(2, 4)):
                 spot = _beside(wall, middle, 0.15)
                 top = 0.45 + 0.45 * level
                 layout.add(spot, top - 0.04, (width, 0.3, 0.04), material)
                 layout.clutter(spot, top, width, 0.2)
         elif kind == "cupboard":
-            layout.add(_beside(wall, middle, 0.1), 0, (width, dice.uniform(0.1, 0.9), dice.uniform(1.6, 2.2)), material)
+            layout.add(_beside(wall, middle, 0.1), 0, (width, rng.uniform(0.1, 0.9), rng.uniform(1.6, 2.2)), material)
         if kind in ("counter", "bare"):
-            for _ in range(dice.randint(0, 4)):
-                size = dice.uniform(0.2, 0.9), dice.uniform(0.01, 0.1), dice.uniform(0.25, 0.8)
-                spot = _beside(wall, along + dice.random() * width, 0)
-                layout.add(spot, dice.uniform(0.9, 1.7), size, dice.choice(layout.prints))
-        along += width + dice.choice([0, 0.3])
+            for _ in range(rng.randint(0, 4)):
+                size = rng.uniform(0.2, 0.9), rng.uniform(0.01, 0.1), rng.uniform(0.25, 0.8)
+                spot = _beside(wall, along + rng.random() * width, 0)
+                layout.add(spot, rng.uniform(0.9, 1.7), size, rng.choice(layout.prints))
+        along += width + rng.choice([0, 0.3])
 
 
 def build_open_air(layout: Layout, reach: float) -> None:
-    dice = layout.dice
-    green = torch.tensor([dice.uniform(0.15, 0.45), dice.uniform(0.3, 0.5), dice.uniform(0.08, 0.25)])
-    leaves = layout.material(textures.rough(dice, green), 2)
-    paving = layout.material(dice.choice([textures.tiles, textures.rough])(dice), 2)
-    fronts = [layout.material(kind(dice), 3) for kind in (textures.panels, textures.panels, textures.tiles)]
-    layout.add((0, 0, 0), -1, (600, 600, 1), dice.choice([leaves, layout.material(textures.rough(dice), 2)]))
-    layout.add(layout.anywhere(2, 2), 0, (120, dice.uniform(2, 8), 0.02), paving)
-    for _ in range(dice.randint(4, 16)):
-        size = dice.uniform(4, 14), dice.uniform(4, 14), dice.log_uniform(3, 18)
-        x, y, _ = _beside((0, 0, dice.uniform(0, math.tau)), reach + dice.uniform(7, 35), 0)
-        layout.add((x, y, dice.choice([0, 0, dice.random()])), 0, size, dice.choice(fronts))
-    for _ in range(dice.randint(4, 22)):
+    rng = layout.rng
+    green = torch.tensor([rng.uniform(0.15, 0.45), rng.uniform(0.3, 0.5), rng.uniform(0.08, 0.25)])
+    leaves = layout.material(textures.rough(rng, green), 2)
+    paving = layout.material(rng.choice([textures.tiles, textures.rough])(rng), 2)
+    fronts = [layout.material(kind(rng), 3) for kind in (textures.panels, textures.panels, textures.tiles)]
+    layout.add((0, 0, 0), -1, (600, 600, 1), rng.choice([leaves, layout.material(textures.rough(rng), 2)]))
+    layout.add(layout.anywhere(2, 2), 0, (120, rng.uniform(2, 8), 0.02), paving)
+    for _ in range(rng.randint(4, 16)):
+        size = rng.uniform(4, 14), rng.uniform(4, 14), rng.log_uniform(3, 18)
+        x, y, _ = _beside((0, 0, rng.uniform(0, math.tau)), reach + rng.uniform(7, 35), 0)
+        layout.add((x, y, rng.choice([0, 0, rng.random()])), 0, size, rng.choice(fronts))
+    for _ in range(rng.randint(4, 22)):
         spot = layout.anywhere(reach + 14, reach + 14)
-        height = dice.choice([0, dice.uniform(1.5, 4)])
+        height = rng.choice([0, rng.uniform(1.5, 4)])
         if height and not layout.add(spot, 0, (0.3, 0.3, height + 0.5), layout.furniture[0], "cylinder"):
             continue
         for _ in range(3):
-            side = (0.7 + 0.6 * height) * dice.uniform(0.6, 1.3)
-            clump = _beside(spot, dice.gauss(0, 0.3 * side), dice.gauss(0, 0.3 * side))
-            layout.add(clump, height + dice.uniform(-0.3, 0.2) * side, (side, side, side), leaves, "ball")
-    for _ in range(dice.randint(0, 2)):
+            side = (0.7 + 0.6 * height) * rng.uniform(0.6, 1.3)
+            clump = _beside(spot, rng.gauss(0, 0.3 * side), rng.gauss(0, 0.3 * side))
+            layout.add(clump, height + rng.uniform(-0.3, 0.2) * side, (side, side, side), leaves, "ball")
+    for _ in range(rng.randint(0, 2)):
         spot = layout.anywhere(reach + 3, reach + 3)
         for post in range(-3, 4):
             layout.add(_beside(spot, 1.2 * post, 0), 0, (0.07, 0.07, 0.9), layout.plain[0])
         for base in (0.45, 0.85):
             layout.add(spot, base, (7.2, 0.05, 0.05), layout.plain[0])
-    for _ in range(dice.randint(5, 18)):
-        size = dice.uniform(0.4, 3), dice.uniform(0.4, 1.6), dice.uniform(0.3, 1.8)
-        shape: Shape = dice.choice(["box", "box", "cylinder", "ball"])
-        layout.add(layout.anywhere(reach + 6, reach + 6), 0, size, dice.choice(layout.furniture + layout.prints), shape)
+    for _ in range(rng.randint(5, 18)):
+        size = rng.uniform(0.4, 3), rng.uniform(0.4, 1.6), rng.uniform(0.3, 1.8)
+        shape: Shape = rng.choice(["box", "box", "cylinder", "ball"])
+        layout.add(layout.anywhere(reach + 6, reach + 6), 0, size, rng.choice(layout.furniture + layout.prints), shape)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from msd_geometry import Cameras, Views
 from msd_geometry.images import blur_images
-from msd_train.scenes.scene import Scene
+from msd_train.scenes.scene import ProceduralScene
 from msd_train.scenes.textures import LEVELS, SIDE
 
 SKY_DEPTH = 5000.0
@@ -17,7 +17,7 @@ TILE = 16
 PIXELS_PER_BATCH = {"cpu": 100_000, "cuda": 4_000_000}
 
 
-def render(scene: Scene, cameras: Cameras) -> Views:
+def render(scene: ProceduralScene, cameras: Cameras) -> Views:
     height, width = cameras.size
     whole_tiles = replace(cameras, size=(height + -height % TILE, width + -width % TILE))
     batch = max(1, PIXELS_PER_BATCH[scene.centre.device.type] // (height * width))
@@ -26,7 +26,7 @@ def render(scene: Scene, cameras: Cameras) -> Views:
     return Views(cameras, images, depth)
 
 
-def _render_batch(scene: Scene, cameras: Cameras) -> tuple[Tensor, Tensor]:
+def _render_batch(scene: ProceduralScene, cameras: Cameras) -> tuple[Tensor, Tensor]:
     rays = cameras.rays(scene.centre.device)
     depth, solid = _nearest_hits(scene, cameras, rays)
     colour = _shade(scene, cameras, rays.transpose(0, 1), depth, solid).transpose(0, 1)
@@ -34,7 +34,7 @@ def _render_batch(scene: Scene, cameras: Cameras) -> tuple[Tensor, Tensor]:
     return blur_images(colour, 0.5).clamp(0, 1), depth
 
 
-def _visible_pairs(scene: Scene, cameras: Cameras) -> tuple[Tensor, ...]:
+def _visible_pairs(scene: ProceduralScene, cameras: Cameras) -> tuple[Tensor, ...]:
     """View, tile row, tile column and solid, wherever the solid's box may reach into the tile."""
     pose = cameras.camera_from_world.to(scene.centre)
     centre = scene.centre @ pose[:, :3, :3].mT + pose[:, None, :3, 3]
@@ -52,7 +52,7 @@ def _visible_pairs(scene: Scene, cameras: Cameras) -> tuple[Tensor, ...]:
     return (rows[:, :, None] & columns[:, None] & in_front[:, None, None]).nonzero(as_tuple=True)
 
 
-def _nearest_hits(scene: Scene, cameras: Cameras, rays: Tensor) -> tuple[Tensor, Tensor]:
+def _nearest_hits(scene: ProceduralScene, cameras: Cameras, rays: Tensor) -> tuple[Tensor, Tensor]:
     view, row, column, solid = _visible_pairs(scene, cameras)
     rows, columns = cameras.size[0] // TILE, cameras.size[1] // TILE
     tile = (view * rows + row) * columns + column
@@ -86,7 +86,7 @@ def _nearest_hits(scene: Scene, cameras: Cameras, rays: Tensor) -> tuple[Tensor,
     return (nearest >> 32).int().view(torch.float32), nearest & 0xFFFFFFFF
 
 
-def _shade(scene: Scene, cameras: Cameras, rays: Tensor, depth: Tensor, solid: Tensor) -> Tensor:
+def _shade(scene: ProceduralScene, cameras: Cameras, rays: Tensor, depth: Tensor, solid: Tensor) -> Tensor:
     """Colour [3, views, height, width]. Vectors keep their components on the first axis."""
     columns = [scene.centre, scene.half_size, scene.round_axes, scene.tint, scene.world_from_solid[:, :2, 0]]
     table = torch.cat([*columns, scene.period[:, None], scene.texture[:, None]], 1).T.contiguous()

@@ -1,0 +1,228 @@
+"""The subcommands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import tyro
+from tyro.conf import Positional
+
+from msd.settings import (
+    BenchOptions,
+    EvalOptions,
+    ExperimentName,
+    ExportOptions,
+    LadderOptions,
+    PrepareOptions,
+    SampleOptions,
+    ShotOptions,
+    TrainingOptions,
+    TrainOptions,
+)
+
+if TYPE_CHECKING:
+    from msd.outputs.report import Report
+
+_FLAT = tyro.conf.arg(name="")
+
+
+@dataclass(frozen=True)
+class Demo:
+    """Run the main job on a generated scene, with no input and no download."""
+
+    options: Annotated[SampleOptions, _FLAT]
+    out: Path = Path("demo")
+    """Folder for the video, the pictures and the report."""
+
+    def run(self) -> None:
+        from msd.api import sample
+        from msd.demo_scene import demo_capture
+
+        _summarise(sample(demo_capture(self.options.frames), "capture", self.out, self.options), self.out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Shot:
+    capture: Positional[Annotated[Path, tyro.conf.arg(metavar="CAPTURE")]]
+    """A video, a folder of photos, or a nerfstudio, instant-ngp, DL3DV, COLMAP, TUM or RealEstate10K capture;
+    or a saved world."""
+    path: str
+    """forward, back, truck, rise, pan, tilt, orbit, spiral, look-around, moving_back or multi_visit; a camera or
+    keyframe file; or `capture`, to follow the capture's next cameras and score against its frames."""
+    out: Path = Path("out")
+    """Folder for the video, the pictures and the report."""
+
+
+@dataclass(frozen=True)
+class Sample(_Shot):
+    """Keep filming a capture along a camera path."""
+
+    options: Annotated[SampleOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.api import sample
+
+        _summarise(sample(self.capture, self.path, self.out, self.options), self.out)
+
+
+@dataclass(frozen=True)
+class Preview(_Shot):
+    """Show the warp and knownness along a camera path, with no model."""
+
+    options: Annotated[ShotOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.api import preview
+
+        _summarise(preview(self.capture, self.path, self.out, self.options), self.out)
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Turn a tree of captures into a cache of training clips. Run it again to resume."""
+
+    dataset: Positional[Annotated[Path, tyro.conf.arg(metavar="DATASET")]]
+    """A folder with captures at any depth, such as a DL3DV download."""
+    out: Path
+    """Folder for the cache."""
+    options: Annotated[PrepareOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.training.prepare import prepare
+
+        result = prepare(self.dataset, self.out, self.options)
+        print(f"Made {result.made} clips, and found {result.found} made. Scenes with problems: {len(result.skipped)}.")
+        print(f"Train on them with: msd train expF_sync --backbone wan --data {self.out}")
+
+
+@dataclass(frozen=True)
+class Train:
+    """Train the small backbone or fine-tune Wan. Run the same command again to resume."""
+
+    experiment: Positional[ExperimentName]
+    """What the model is told, and on which calendars it trains."""
+    options: Annotated[TrainOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.training.trainer import train
+        from msd_train import Ranks
+
+        checkpoint = train(self.experiment, self.options)
+        if Ranks.from_environment().first:
+            _announce(checkpoint)
+
+
+@dataclass(frozen=True)
+class TrainCodec:
+    """Train a new small codec on procedural scenes."""
+
+    options: Annotated[TrainingOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.training.codec import run_codec_training
+
+        folder = run_codec_training(self.options)
+        print(f"Wrote {folder}. Use it with: msd train EXPERIMENT --codec {folder}")
+
+
+@dataclass(frozen=True)
+class TuneDecoder:
+    """Tune a model's decoder on that model's own samples. Its latents and its transformer stay as they are."""
+
+    model: Positional[Annotated[str, tyro.conf.arg(metavar="MODEL")]]
+    """small, or a checkpoint folder."""
+    options: Annotated[TrainingOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.training.codec import run_decoder_tuning
+
+        _announce(run_decoder_tuning(self.model, self.options))
+
+
+@dataclass(frozen=True)
+class Eval:
+    """Score a model on held-out scenes and captures, beside the baselines, or compare it with others."""
+
+    options: Annotated[EvalOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.evaluation import evaluate
+
+        print(evaluate(self.options))
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Train every experiment from one base, and test each claim of the method."""
+
+    options: Annotated[LadderOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.evaluation.ladder import run_ladder
+
+        print(run_ladder(self.options))
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Time msd beside diffusers and Open3D, and each stage of the small model's job."""
+
+    options: Annotated[BenchOptions, _FLAT]
+
+    def run(self) -> None:
+        from msd.bench import run_benchmarks
+
+        print(run_benchmarks(self.options))
+
+
+@dataclass(frozen=True)
+class View:
+    """See a capture or a saved world in a browser, steer the camera, and generate."""
+
+    capture: Positional[Annotated[Path, tyro.conf.arg(metavar="CAPTURE_OR_WORLD")]]
+    """As for sample."""
+    options: Annotated[SampleOptions, _FLAT]
+    out: Path = Path("out")
+    """Each generated video goes into a new take-N in this folder."""
+    port: int = 8080
+    """On 127.0.0.1. If it is taken, the next free one."""
+
+    def run(self) -> None:
+        from msd.viewer import view
+        from msd_geometry import InputError
+
+        if not 0 < self.port < 65_536:
+            raise InputError("--port: it must be between 1 and 65535")
+        view(self.capture, self.out, self.options, self.port)
+
+
+@dataclass(frozen=True)
+class Export:
+    """Write a world as points or a mesh, or a run's frames as a nerfstudio dataset."""
+
+    source: Positional[Annotated[Path, tyro.conf.arg(metavar="SOURCE")]]
+    """The folder of a run. For points or a mesh, also a saved world or a capture."""
+    out: Path
+    """A new .ply file; for a mesh also .obj or .glb; for a dataset, a new folder."""
+    options: Annotated[ExportOptions, _FLAT]
+    format: Literal["points", "mesh", "dataset"] = "points"
+    """points and mesh need the export extra."""
+
+    def run(self) -> None:
+        from msd.outputs.export import export
+
+        export(self.source, self.format, self.out, self.options)
+        print(f"Wrote {self.out}.")
+
+
+def _announce(checkpoint: Path) -> None:
+    print(f"Wrote {checkpoint}. Use it with: msd sample CAPTURE --model {checkpoint} ...")
+
+
+def _summarise(report: "Report", out: Path) -> None:
+    from msd.outputs.report import score_table
+
+    if report.scores:
+        print(score_table(report.scores))
+    seconds = report.seconds["total"]
+    print(f"Wrote {out / 'video.mp4'} in {seconds:.0f} s. The memory covers {report.seen_share:.0%} of the new frames.")

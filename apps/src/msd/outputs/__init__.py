@@ -1,0 +1,1 @@
+"""What a run writes: its folder, videos, pictures and report, and exports."""

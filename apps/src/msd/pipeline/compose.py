@@ -1,0 +1,101 @@
+"""The last stage: the output frames, and the signals that are shown beside them."""
+
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from msd.pipeline.plan import Shot
+from msd.pipeline.state import Pipeline
+from msd.pipeline.warp import OutputWarps
+from msd_evidence import PixelEvidence
+from msd_geometry import tensor_record
+from msd_geometry.images import Frames
+from msd_geometry.render import LayeredWarp
+from msd_model.generators import Generated, GeneratorInfo, WindowState
+
+
+@tensor_record
+class Footage:
+    """Consecutive frames at the output's size, from frame `first` on."""
+
+    first: int
+    output: Float[Tensor, "frames 3 height width"]
+    warp: Float[Tensor, "frames 3 height width"]
+    """Of the world as the model found it, with what earlier windows imagined."""
+    knownness: Float[Tensor, "frames height width"]
+    observed_warp: Float[Tensor, "frames 3 height width"]
+    coverage: Float[Tensor, "frames height width"]
+    """Of the observed memory."""
+    uncertainty: Float[Tensor, "frames height width"] | None = None
+
+    @property
+    def span(self) -> range:
+        return range(self.first, self.first + len(self.output))
+
+
+def opening_footage(shot: Shot, info: GeneratorInfo) -> Iterator[Footage]:
+    for frame, image in enumerate(shot.opening.split(1)):
+        known = torch.ones_like(image[:, 0])
+        yield Footage(frame, image, image, known, image, known, 0 * known if info.self_corrects else None)
+
+
+def new_runs(window: WindowState, stride: int) -> Iterator[range]:
+    """The window's new frames, a few at a time, so that memory does not grow with its length."""
+    first = len(window.opening)
+    while first < len(window.cameras):
+        run = range(first, min(first + -first % stride + 1, len(window.cameras)))
+        yield run
+        first = run.stop
+
+
+def compose(window: WindowState, frames: range, output_warps: OutputWarps, pipeline: Pipeline) -> Footage:
+    with pipeline.stopwatch("splat"):
+        warps, evidence = output_warps.of(window, frames)
+    with pipeline.stopwatch("in-betweens"):
+        output = pipeline.generator.compose(window, frames, warps, evidence)
+    uncertainty = None
+    if pipeline.generator.info.self_corrects:
+        uncertainty = _uncertainty(window, frames.start).to(output).expand_as(evidence.knownness)
+    return Footage(
+        window.first + frames.start,
+        output,
+        warp=evidence.warp.colour,
+        knownness=evidence.knownness,
+        observed_warp=warps.observed.colour,
+        coverage=warps.observed.coverage,
+        uncertainty=uncertainty,
+    )
+
+
+def _uncertainty(window: WindowState, frame: int) -> Float[Tensor, "height width"]:
+    """That of the next keyframe, if there is one."""
+    later = {
+        keyframe: plane
+        for generated in window.generated
+        if generated.uncertainty is not None
+        for keyframe, plane in zip(generated.chunk.keyframes, generated.uncertainty, strict=True)
+        if keyframe >= frame
+    }
+    plane = later[min(later)] if later else torch.zeros(1, 1)
+    return F.interpolate(plane[None, None], window.cameras.size)[0, 0]
+
+
+class WarpOnly:
+    """The generator of `preview`, which makes nothing."""
+
+    info = GeneratorInfo("none")
+
+    def to(self, device: torch.device) -> None:
+        """It has no weights."""
+
+    def next_chunk(self, window: WindowState) -> None:
+        return None
+
+    def generate(self, *_: object) -> Generated:
+        raise AssertionError("it asks for no chunk")
+
+    def compose(self, window: WindowState, frames: range, warps: LayeredWarp, evidence: PixelEvidence) -> Frames:
+        return evidence.warp.colour

@@ -1,0 +1,157 @@
+"""Filming a shot into a folder: frames stream to disk, each window is saved to resume from, and a report ends it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from statistics import fmean
+
+from jaxtyping import Float
+from torch import Tensor
+from tqdm import tqdm
+
+from msd.outputs.folder import REPORT, TRANSFORMS, WORLD, staged_folder
+from msd.outputs.report import Report
+from msd.outputs.video import FootageWriter, frame_name
+from msd.pipeline.compose import Footage, WarpOnly, opening_footage
+from msd.pipeline.loop import film_window
+from msd.pipeline.plan import Shot
+from msd.pipeline.resume import PROGRESS, RunTotals, fingerprint, load_progress, save_progress
+from msd.pipeline.scoring import TruthScorer
+from msd.pipeline.state import FilmState, Pipeline
+from msd.runtime import Stopwatch, describe_device, peak_gpu_memory
+from msd.settings import ShotOptions
+from msd_geometry.captures import cameras_to_json
+from msd_geometry.progress import say
+from msd_geometry.scores import Scorer
+from msd_geometry.world import save_world
+from msd_model.generators import TrustShares
+from msd_schedule import CalendarSettings
+
+
+def record(
+    shot: Shot,
+    pipeline: Pipeline | None,
+    path: str,
+    out: Path,
+    options: ShotOptions,
+    stopwatch: Stopwatch,
+    on_progress: Callable[[float], object] = lambda _: None,
+) -> Report:
+    """With no pipeline, the video is the warp. `on_progress` gets the share that is done, and can raise to stop."""
+    previewing = pipeline is None
+    pipeline = replace(pipeline or Pipeline(WarpOnly()), keeps_world=options.save_world, stopwatch=stopwatch)
+    device = shot.opening.device
+    with stopwatch("loading"):
+        pipeline.generator.to(device)
+    info = pipeline.generator.info
+    observed = len(shot.opening)
+    new = len(shot.cameras) - observed
+    size = shot.cameras.size
+    say(f"Model: {info.description}. Device: {describe_device(device)}.")
+    say(f"{observed} observed and {new} new frames at {size[0]}x{size[1]}.")
+
+    with staged_folder(out, options, fingerprint(shot, info, options), PROGRESS) as (scratch, folder):
+        written = range(observed if options.new_only else 0, len(shot.cameras))
+        writer = FootageWriter(scratch, folder, written, options.fps, options.save_frames)
+        state, totals = _Recorder(pipeline, shot, writer, scratch, on_progress).run()
+        with stopwatch("writing"):
+            writer.finish(totals.windows)
+            names = [f"frames/{frame_name(index)}" for index in range(len(written))]
+            (folder / TRANSFORMS).write_text(cameras_to_json(shot.capture_cameras[written], names), "utf-8")
+            if options.save_world:
+                save_world(folder / WORLD, replace(shot.stored, world=state.world))
+        report = Report(
+            capture=shot.name,
+            path=path,
+            geometry=shot.geometry,
+            device=describe_device(device),
+            settings=options.model_dump(mode="json") | {"size": list(size), "observe": observed, **info.settings},
+            frames=len(written),
+            windows=totals.windows,
+            memory_frames=shot.stored.frames,
+            memory_points=len(state.world.observed),
+            imagined_points=0 if state.world.imagined is None else len(state.world.imagined),
+            seen_share=totals.seen_frames / new,
+            trusted_share=None if previewing else totals.trusted_frames / new,
+            first_trusted_share=None if previewing else totals.first_trusted_share,
+            probe_passes=totals.windows if info.self_corrects else 0,
+            doubted_share=totals.doubted_frames / new if info.self_corrects else None,
+            peak_gpu_gib=peak_gpu_memory(device),
+            seconds=stopwatch.seconds(),
+            scores=Scorer(totals.scores).results() or None,
+            msd_outputs=sorted({REPORT, *(entry.name for entry in folder.iterdir())}),
+        )
+        (folder / REPORT).write_text(report.model_dump_json(indent=2), "utf-8")
+    return report
+
+
+class _Recorder:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        shot: Shot,
+        writer: FootageWriter,
+        scratch: Path,
+        on_progress: Callable[[float], object],
+    ) -> None:
+        self._pipeline = pipeline
+        self._shot = shot
+        self._writer = writer
+        self._scratch = scratch
+        self._on_progress = on_progress
+        self._state, self._totals = load_progress(scratch, FilmState.start(shot, pipeline.generator.info))
+        self._scorer = None if shot.truth is None else TruthScorer(shot, shot.truth, Scorer(self._totals.scores))
+        self._steps = count(1)
+        if self._totals.windows:
+            say(f"Going on from frame {self._state.filmed}, where an earlier run stopped.")
+        done = self._state.filmed if self._totals.windows else 0
+        self._bar = tqdm(total=len(shot.cameras), initial=done, desc="filming", unit="frame")
+
+    def run(self) -> tuple[FilmState, RunTotals]:
+        with self._bar:
+            while self._state.filmed < len(self._shot.cameras):
+                self._record_window()
+                if self._state.filmed < len(self._shot.cameras):
+                    save_progress(self._scratch, self._shot, self._state, self._totals)
+        return self._state, self._totals
+
+    def _record_window(self) -> None:
+        info = self._pipeline.generator.info
+        first_new = self._state.filmed
+        stop = self._state.next_frames(self._shot, info).stop
+        pixel_trust: list[TrustShares] = []
+
+        def advance(share: float) -> None:
+            self._on_progress((first_new + share * (stop - first_new)) / len(self._shot.cameras))
+
+        def sampled(share: float) -> None:
+            """Sampling counts as half of a window's work, and its frames as the rest."""
+            self._bar.set_postfix_str(f"{next(self._steps)} steps")
+            advance(share / 2)
+
+        def composed(footage: Footage) -> None:
+            self._totals.seen_frames += float(footage.coverage.mean((1, 2)).sum())
+            pixel_trust.extend(map(_pixel_trust, footage.knownness))
+            advance((1 + (footage.span.stop - first_new) / (stop - first_new)) / 2)
+            self._write(footage)
+
+        with self._writer.window(self._totals.windows):
+            for footage in () if self._totals.windows else opening_footage(self._shot, info):
+                self._write(footage)
+            self._state, trust = film_window(self._pipeline, self._shot, self._state, composed, sampled)
+        trust = trust or TrustShares(fmean(each.trusted for each in pixel_trust), pixel_trust[0].first_covered)
+        self._totals.add_window(stop, trust)
+
+    def _write(self, footage: Footage) -> None:
+        with self._pipeline.stopwatch("scoring"):
+            truth = None if self._scorer is None else self._scorer.score(footage)
+        with self._pipeline.stopwatch("writing"):
+            self._writer.add(footage, truth)
+        self._bar.update(len(footage.output))
+
+
+def _pixel_trust(knownness: Float[Tensor, "height width"]) -> TrustShares:
+    trusted = int((knownness >= CalendarSettings.trust_threshold).count_nonzero())
+    covered = int(knownness.count_nonzero())
+    return TrustShares(trusted / knownness.numel(), trusted / covered if covered else None)

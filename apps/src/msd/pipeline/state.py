@@ -1,0 +1,67 @@
+"""What a shot is filmed with, and all that one window hands to the next."""
+
+from dataclasses import dataclass, field, replace
+
+import torch
+from jaxtyping import Bool, UInt8
+from torch import Tensor
+
+from msd.pipeline.plan import Shot
+from msd.runtime import Stopwatch
+from msd.settings import ModelOptions, WriteBack
+from msd_geometry import World, tensor_record
+from msd_geometry.images import to_bytes
+from msd_model.generators import Generator, GeneratorInfo, GeneratorSettings, WindowState, open_generator
+
+SEED_PER_FRAME = 1_000_003
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    generator: Generator
+    seed: int = 0
+    write_back: WriteBack = "model"
+    keeps_world: bool = False
+    """Whether anything reads the world after the last window."""
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+
+    @classmethod
+    def open(cls, options: ModelOptions, device: torch.device) -> "Pipeline":
+        """Its generator is on the CPU, prepared for `device`."""
+        settings = GeneratorSettings(**options.model_dump(include=set(GeneratorSettings.model_fields)))
+        return cls(open_generator(settings, device), options.seed, options.write_back)
+
+
+@tensor_record
+class FilmState:
+    world: World
+    context: UInt8[Tensor, "frames 3 height width"]
+    """The last frames, which open the next window."""
+    filmed: int
+    kept_points: Bool[Tensor, "points"]
+    """Which of the shot's observed points self-correction has left in the world."""
+
+    @classmethod
+    def start(cls, shot: Shot, info: GeneratorInfo) -> "FilmState":
+        context = to_bytes(shot.opening[-info.context :])
+        return cls(shot.world, context, len(shot.opening), context.new_ones(len(shot.world.observed), dtype=torch.bool))
+
+    def next_frames(self, shot: Shot, info: GeneratorInfo) -> range:
+        """Of the next window, its opening included."""
+        first = self.filmed - len(self.context)
+        return range(first, min(first + info.frames, len(shot.cameras)))
+
+    def open_window(self, shot: Shot, pipeline: Pipeline) -> WindowState:
+        frames = self.next_frames(shot, pipeline.generator.info)
+        seed = pipeline.seed + SEED_PER_FRAME * frames.start
+        return WindowState(
+            frames.start, shot.cameras[frames], self.context / 255, seed, self.world, self.world.imagined
+        )
+
+    def after(self, window: WindowState, context: Tensor, write_back: WriteBack) -> "FilmState":
+        kept = self.kept_points
+        for generated in window.generated:
+            if generated.kept_points is not None:
+                kept = kept.masked_scatter(kept, generated.kept_points)
+        world = replace(self.world, observed=window.world.observed) if write_back == "off" else window.world
+        return FilmState(world, context, window.first + len(window.cameras), kept)

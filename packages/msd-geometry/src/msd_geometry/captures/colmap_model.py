@@ -1,0 +1,130 @@
+"""A COLMAP model's images and cameras, through pycolmap.
+
+It is given a copy with no points. The copy also spares it what it would misread: text that was saved on Windows,
+names with spaces, and files that are cut short.
+"""
+
+import os
+import re
+import shutil
+import zlib  # noqa: F401 - loaded after pycolmap, it makes Pillow's PNG writer abort the process
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+import pycolmap
+
+from msd_geometry.captures.lens import Lens
+from msd_geometry.contracts import InputError
+from msd_geometry.files.text import as_input_error, parse_numbers, read_rows, read_text
+
+LARGEST_IMAGE_LIST = 2**30
+PADDING = 2**26
+"""In bytes. Past the end of a truncated file pycolmap would read on for ever, and among zeros it soon stops."""
+MODELS = (
+    "SIMPLE_PINHOLE",
+    "PINHOLE",
+    "SIMPLE_RADIAL",
+    "RADIAL",
+    "OPENCV",
+    "OPENCV_FISHEYE",
+    "FULL_OPENCV",
+    "SIMPLE_RADIAL_FISHEYE",
+    "RADIAL_FISHEYE",
+)
+_FAILURES = (IndexError, RuntimeError, MemoryError)
+
+
+class ModelImage(NamedTuple):
+    """Its pose is camera-from-world."""
+
+    name: str
+    lens: Lens
+    xyzw: list[float]
+    translation: list[float]
+
+
+def read_images(image_list: Path) -> list[ModelImage]:
+    pycolmap.logging.minloglevel = int(pycolmap.logging.FATAL)
+    camera_list = image_list.with_stem("cameras")
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for name in ("images", "points3D"):
+            (folder / name).with_suffix(image_list.suffix).write_bytes(bytes(8 * (image_list.suffix == ".bin")))
+        # The cameras are read alone first, so that an error names the right file.
+        with as_input_error(camera_list, *_FAILURES):
+            lenses = {number: _lens(camera) for number, camera in _read_with(camera_list, folder).cameras.items()}
+        with as_input_error(image_list, *_FAILURES):
+            model = _read_with(image_list, folder)
+    images = []
+    for image in model.images.values():
+        pose = image.cam_from_world()
+        name = _name(image) if image_list.suffix == ".bin" else unquote(image.name)
+        images.append(ModelImage(name, lenses[image.camera_id], pose.rotation.quat.tolist(), pose.translation.tolist()))
+    return images
+
+
+def _read_with(file: Path, folder: Path) -> pycolmap.Reconstruction:
+    """The model in `folder`, once a copy of `file` has joined it."""
+    copy = folder / file.name
+    if file.suffix == ".txt":
+        copy.write_text("".join(_image_lines(file) if file.stem == "images" else _camera_lines(file)), "ascii")
+        return _read(folder)
+    shutil.copyfile(file, copy)
+    os.truncate(copy, file.stat().st_size + PADDING)
+    model = _read(folder)
+    model.write_binary(folder)
+    if copy.stat().st_size > file.stat().st_size:
+        raise ValueError("the file is truncated, or is not a COLMAP model")
+    return model
+
+
+def _read(folder: Path) -> pycolmap.Reconstruction:
+    # The poses of images are whole without these, which an earlier write may have left.
+    for stale in (*folder.glob("rigs.*"), *folder.glob("frames.*")):
+        stale.unlink()
+    try:
+        return pycolmap.Reconstruction(folder)
+    except (ValueError, *_FAILURES) as error:
+        cause = re.sub(r"^\[.*?] ", "", str(error)).strip()
+        raise ValueError(f"it is truncated or damaged, or does not fit the rest of the model ({cause})") from error
+
+
+def _camera_lines(file: Path) -> Iterator[str]:
+    return (" ".join(words) + "\n" for _, words in read_rows(file))
+
+
+def _image_lines(file: Path) -> Iterator[str]:
+    for number, line in enumerate(read_text(file, LARGEST_IMAGE_LIST).splitlines(), 1):
+        words = line.strip().split(maxsplit=9)
+        # Each image's line is followed by one of its points, which may be blank or stripped out, and ends in a number.
+        if words and not words[0].startswith("#") and not line.rsplit(maxsplit=1)[-1].lstrip("-").isdecimal():
+            if len(words) < 10:
+                raise InputError(f"{file}, line {number}: expected IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME")
+            parse_numbers(file, [(number, words[:9])], 9)
+            yield f"{number} {' '.join(words[1:9])} {quote(words[9])}\n\n"
+
+
+def _name(image: pycolmap.Image) -> str:
+    try:
+        return image.name
+    except UnicodeDecodeError as error:
+        return os.fsdecode(error.object)
+
+
+def _lens(camera: pycolmap.Camera) -> Lens:
+    if camera.model_name not in MODELS:
+        raise ValueError(f"camera model {camera.model_name} is not supported; use one of {', '.join(MODELS)}")
+    named = dict(zip(camera.params_info.split(", "), camera.params.tolist(), strict=True))
+    return Lens(
+        (camera.height, camera.width),
+        camera.focal_length_x,
+        camera.focal_length_y,
+        camera.principal_point_x,
+        camera.principal_point_y,
+        radial=tuple(value for key, value in named.items() if key.startswith("k")),
+        tangential=(named.get("p1", 0), named.get("p2", 0)),
+        fisheye="FISHEYE" in camera.model_name,
+    )

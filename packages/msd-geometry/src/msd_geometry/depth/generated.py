@@ -1,0 +1,44 @@
+"""Depth for generated frames, whose cameras are known, when their model gives none."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from msd_geometry.cameras import Size
+from msd_geometry.captures.capture import Capture, Frame
+from msd_geometry.captures.lens import Lens
+from msd_geometry.depth.interface import DepthSource, choose_depth_source
+from msd_geometry.features.observation import Observation
+from msd_geometry.images import resize_images
+from msd_geometry.views import Views, scene_depth
+
+
+def source_for_generated_frames(name: str, in_use: DepthSource | None, device: torch.device) -> DepthSource:
+    """The source in use, or else the one that `--geometry` names, unless that only reads a capture's own maps."""
+    source = in_use or choose_depth_source(name, None, (), device)[1]
+    if source.reads_capture_depth:
+        return choose_depth_source("auto" if name == "auto" else "stereo", None, (), device)[1]
+    return source
+
+
+def depth_of_frames(frames: Views, source: DepthSource, unit: float) -> Views:
+    """The frames with whole depth. Theirs may be 0 anywhere, and where it is not, it fixes the scale."""
+    cameras = frames.cameras
+    images = frames.images.cpu()
+    listed = [
+        Frame(
+            f"generated frame {index}", cameras.size, partial(_resized, images[index]), Lens(cameras.size, *lens), pose
+        )
+        for index, (lens, pose) in enumerate(zip(cameras.intrinsics.tolist(), cameras.world_from_camera, strict=True))
+    ]
+    observation = Observation(Capture("the generated frames", listed), range(len(listed)))
+    depth = source.measure(observation, cameras.size).depth.to(frames.depth)
+    known = frames.depth > 0
+    scale = (frames.depth / depth)[known].median() if known.any() else unit / scene_depth(depth)
+    return replace(frames, depth=depth * scale)
+
+
+def _resized(image: Tensor, size: Size) -> Tensor:
+    return resize_images(image[None], size)[0]

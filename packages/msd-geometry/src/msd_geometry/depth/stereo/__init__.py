@@ -1,0 +1,1 @@
+"""Multi-view stereo, which needs no download."""

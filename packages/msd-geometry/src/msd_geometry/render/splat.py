@@ -1,0 +1,135 @@
+"""The warp: the memory as other cameras see it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from msd_geometry.cameras import Cameras
+from msd_geometry.contracts import tensor_record
+from msd_geometry.images import fill_holes
+from msd_geometry.render.memory import Memory
+from msd_geometry.render.raster import Preference, rasterise
+from msd_geometry.threads import in_threads
+
+HOLE_GRAY = 0.5
+REFINED_PAST = 1.5
+"""An imagined surface seen this much larger than it was painted is painted again, more finely."""
+TIE, FAR_TIE = 1.15, 0.03
+"""Two surfaces tie within this ratio of inverse depth, plus this much in inverse scene depths."""
+GIVING_WAY = 6.0
+"""How many of its own depth errors a view is set back for being twice as far from the camera as the nearest."""
+SAME_PLACE = 0.003
+"""In scene depths."""
+
+
+@tensor_record
+class Warp:
+    """In a hole, the colour is mid-gray and every other field is 0."""
+
+    colour: Float[Tensor, "frames 3 height width"]
+    coverage: Float[Tensor, "frames height width"]
+    inverse_depth: Float[Tensor, "frames height width"]
+    """Scene depth over depth: 1 at the median, 0 at the sky."""
+    confidence: Float[Tensor, "frames height width"]
+    view_cosine: Float[Tensor, "frames height width"]
+    """Of the angle, at the surface, between the source view and this one."""
+    magnification: Float[Tensor, "frames height width"]
+    """The source view's distance to the surface over this view's."""
+    imagined: Float[Tensor, "frames height width"]
+    """1 where the pixel comes from an imagined layer."""
+
+    def __getitem__(self, frames: slice) -> "Warp":
+        return Warp(*(plane[frames] for plane in vars(self).values()))
+
+    @staticmethod
+    def join(parts: Sequence["Warp"]) -> "Warp":
+        return Warp(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def depth(self, unit: float) -> Float[Tensor, "frames height width"]:
+        """In the world's units, given its scene depth; 0 in a hole."""
+        return torch.where(self.coverage > 0, unit / self.inverse_depth, 0)
+
+    def filled_inverse_depth(self) -> Float[Tensor, "frames height width"]:
+        """Extended smoothly into the holes."""
+        return fill_holes(self.inverse_depth[:, None], self.coverage[:, None], empty=1)[:, 0]
+
+    @property
+    def too_coarse(self) -> Bool[Tensor, "frames height width"]:
+        return (self.imagined > 0) & (self.magnification > REFINED_PAST)
+
+    def without_coarse(self) -> "Warp":
+        """With holes there. Shown its own blur, a model would copy it, and a long walk would end in fog."""
+        return self.with_holes(self.too_coarse)
+
+    def with_holes(self, holes: Bool[Tensor, "frames height width"]) -> "Warp":
+        if not holes.any():
+            return self
+        colour, *planes = vars(self).values()
+        return Warp(colour.masked_fill(holes[:, None], HOLE_GRAY), *(plane * ~holes for plane in planes))
+
+
+def overlay(base: Warp, imagined: Warp, refining: bool = False) -> Warp:
+    """An imagined layer over `base`. The nearest surface wins, and `base` wins ties.
+
+    When `refining`, the layer wins ties against what was imagined before.
+    """
+    lead = torch.where(refining & (base.imagined > 0), 1 / TIE, TIE)
+    wins = (imagined.coverage > 0) & (
+        (base.coverage == 0) | (imagined.inverse_depth > lead * base.inverse_depth + FAR_TIE * (lead > 1))
+    )
+    layers = zip(vars(replace(imagined, imagined=imagined.coverage)).values(), vars(base).values(), strict=True)
+    return Warp(*(torch.where(wins[:, None] if top.ndim == 4 else wins, top, under) for top, under in layers))
+
+
+def splat(memory: Memory, cameras: Cameras) -> Warp:
+    device, on_cpu = memory.position.device, memory.position.is_cpu
+    draw: Callable[[Preference, Cameras], Tensor] = partial(rasterise, memory)
+    if on_cpu:
+        from msd_geometry.render.raster_cpu import cpu_rasteriser  # numba takes a while to import
+
+        draw = cpu_rasteriser(memory)
+    planes = torch.empty(len(cameras), 8, *cameras.size, device=device)
+
+    def render(frame: int) -> None:
+        camera = cameras[[frame]]
+        planes[frame] = _resolve(draw(_preference(memory, camera), camera), camera, memory)
+
+    in_threads(render, range(len(cameras)), on_cpu)
+    coverage, confidence, view_cosine, magnification, inverse_depth = planes[:, 3:].unbind(1)
+    return Warp(
+        planes[:, :3], coverage, inverse_depth, confidence, view_cosine, magnification, torch.zeros_like(coverage)
+    )
+
+
+def _preference(memory: Memory, camera: Cameras) -> Preference:
+    """Weight falls by about e from each source view to the next nearest, and never jumps as the camera moves.
+
+    Close to one source view, the others' uncertain points give way to what it saw, and only fill its holes.
+    """
+    apart = (memory.cameras.centres - camera.centres).norm(dim=1) / memory.scene_depth
+    turned = (memory.cameras.world_from_camera[:, :3, 2] - camera.world_from_camera[:, :3, 2]).norm(dim=1)
+    distance = apart + 0.3 * turned
+    spacing = ((distance.max() - distance.min()) / len(distance)).clamp(min=0.005)
+    weights = ((distance.min() - distance) / spacing).clamp(min=-40).exp()
+    setbacks = GIVING_WAY * (distance - distance.min()) / (distance.min() + SAME_PLACE)
+    # A camera's exposure follows where it points, so a new frame takes that of the views which point its way.
+    exposure = (-10 * (0.1 * apart + turned + SAME_PLACE).log()).softmax(0) @ memory.exposure
+    return Preference(weights / (1 + setbacks / GIVING_WAY) ** 2, setbacks, (exposure - memory.exposure).exp())
+
+
+def _resolve(sums: Tensor, camera: Cameras, memory: Memory) -> Tensor:
+    """From the rasteriser's sums to colour, coverage, confidence, view cosine, magnification and inverse depth."""
+    sums = sums.permute(2, 0, 1).contiguous()
+    covered = sums[-1:] > 0
+    colour, confidence, source_centre, inverse = (sums[:-1] / torch.where(covered, sums[-1:], 1)).split([3, 1, 3, 1])
+    # Both lines of sight are in units of the pixel's depth, which keeps the sky finite.
+    sight = camera.rays(sums.device)[0]
+    source_sight = sight + (camera.centres.to(sums).reshape(3, 1, 1) - source_centre) * inverse
+    length, source_length = (line.square().sum(0, keepdim=True).sqrt() for line in (sight, source_sight))
+    cosine = (sight * source_sight).sum(0, keepdim=True) / (length * source_length).clamp(min=1e-9)
+    facts = torch.cat([covered, confidence, cosine, source_length / length, inverse * memory.scene_depth])
+    return torch.cat([torch.where(covered, colour.clamp(max=1), HOLE_GRAY), facts * covered])

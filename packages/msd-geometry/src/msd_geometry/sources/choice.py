@@ -1,0 +1,60 @@
+"""A pose source and a depth source, chosen by name and joined."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, cast
+
+import torch
+
+from msd_geometry.cameras import Size
+from msd_geometry.captures.capture import Capture
+from msd_geometry.depth.interface import DepthSource, choose_depth_source
+from msd_geometry.features.observation import Observation
+from msd_geometry.poses.interface import POSE_SOURCES, Placement, PoseSource
+from msd_geometry.views import Views
+
+
+class GeometrySource(PoseSource, Protocol):
+    """Anything that both finds cameras and measures depth."""
+
+    @property
+    def name(self) -> str:
+        """Completes "depth from ..."."""
+
+    def measure(self, observation: Observation, size: Size) -> Views:
+        """Depth and confidence for posed frames, in the world of their poses."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    poses: PoseSource
+    depth: DepthSource
+    names: tuple[str, str]
+    """Of the two, in their registries."""
+
+    @property
+    def name(self) -> str:
+        return self.depth.name
+
+    def locate(self, observation: Observation) -> Placement:
+        return self.poses.locate(observation)
+
+    def measure(self, observation: Observation, size: Size) -> Views:
+        return self.depth.measure(observation, size)
+
+
+def choose_source(
+    name: str, capture: Capture, observed: Sequence[int], device: torch.device, poses: str = "auto"
+) -> Sources:
+    """`name` is the depth source's. By default, the pose source is the one of that name, or else pycolmap."""
+    name, depth = choose_depth_source(name, capture, observed, device)
+    if poses == "auto":
+        poses = name if name in POSE_SOURCES else "pycolmap"
+    factory = POSE_SOURCES[poses]
+    # A network that gives both is run once.
+    shared = isinstance(factory, type) and isinstance(depth, factory)
+    return Sources(cast(PoseSource, depth) if shared else factory(device), depth, (poses, name))
+
+
+def reads_capture_depth(source: GeometrySource) -> bool:
+    return isinstance(source, Sources) and source.depth.reads_capture_depth

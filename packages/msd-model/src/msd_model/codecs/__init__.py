@@ -1,0 +1,5 @@
+"""From frames to latents and back: the small codec, and Wan's autoencoder."""
+
+from msd_model.codecs.guide import Guide, Pixels, make_guide, to_pixels
+
+__all__ = ["Guide", "Pixels", "make_guide", "to_pixels"]

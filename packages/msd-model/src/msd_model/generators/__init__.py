@@ -1,0 +1,23 @@
+"""Whatever fills a window of video, behind one protocol."""
+
+from msd_model.generators.interface import Chunk, Generated, Generator, GeneratorInfo, TrustShares, WindowState
+from msd_model.generators.keyframes import KeyframeGenerator
+from msd_model.generators.latent import LatentGenerator
+from msd_model.generators.registry import GENERATORS, open_generator
+from msd_model.generators.settings import GeneratorSettings
+from msd_model.generators.small import SmallGenerator
+
+__all__ = [
+    "GENERATORS",
+    "Chunk",
+    "Generated",
+    "Generator",
+    "GeneratorInfo",
+    "GeneratorSettings",
+    "KeyframeGenerator",
+    "LatentGenerator",
+    "SmallGenerator",
+    "TrustShares",
+    "WindowState",
+    "open_generator",
+]
