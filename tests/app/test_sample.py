@@ -11,7 +11,6 @@ from skimage.metrics import peak_signal_noise_ratio
 import msd
 from msd_geometry import InputError, build_memory, splat
 from msd_model.generators.inbetween import restore_detail, warp_keyframes
-from msd_model.generators.seams import blend_rims, soften_silhouettes
 from oracles import cameras, pose, psnr, ray_cast, sweep, write_capture
 
 
@@ -185,22 +184,6 @@ def test_keyframes_that_see_a_place_otherwise_do_not_spoil_its_seen_pixels():
     dark = replace(keyframes, images=keyframes.images / 2)
     frames = warp_keyframes(dark, 0 * dark.images, torch.tensor([[0.5, 0.5]]), truth.cameras, warp)
     assert psnr(frames, truth.images) > 30
-
-
-def test_a_small_imagined_hole_takes_its_surroundings_colour_and_a_large_one_keeps_its_own():
-    views, imagined = ray_cast(cameras([pose()], (192, 256))), torch.zeros(1, 192, 256)
-    imagined[:, 90:96, 30:36] = imagined[..., 150:] = 1
-    frames = torch.where(imagined > 0, 0.1, 0.8).expand(1, 3, -1, -1)
-    blended = blend_rims(frames, replace(splat(build_memory(views), views.cameras), imagined=imagined))
-    assert (blended[..., :150] - 0.8).abs().max() < 0.01 and (blended[..., 215:] - 0.1).abs().max() < 0.01
-
-
-def test_a_silhouette_is_softened_only_when_seen_from_a_new_angle():
-    memory = build_memory(ray_cast(cameras([pose()], (240, 320))))
-    for x, softened in ((0, False), (0.8, True)):
-        warp = splat(memory, cameras([pose(x=x, yaw=-x / 2)], (240, 320)))
-        change = (soften_silhouettes(warp.colour, warp) - warp.colour).abs()
-        assert (change.max() > 0.1) == softened and change[..., 110:130, 150:170].max() < 1e-4
 
 
 def test_the_shipped_model_on_the_kitchen(kitchen, tmp_path):

@@ -26,7 +26,7 @@ def remember(window: WindowState, generated: Generated, shot: Shot, pipeline: Pi
     first_new = sum(frame < len(window.opening) for frame in generated.chunk.keyframes)
     new = keyframes[range(first_new, len(keyframes.cameras))]
     path = shot.cameras.centres[window.first :][: PATH_PLACES * PATH_STEP : PATH_STEP]
-    world = write_back(world, new, generated.known[first_new:], path, generated.retouch)
+    world = write_back(world, new, generated.known[first_new:], path)
     return replace(window, world=world, keyframes=(*window.keyframes, keyframes))
 
 

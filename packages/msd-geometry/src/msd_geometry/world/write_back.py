@@ -10,7 +10,6 @@ from msd_geometry.render.memory import Memory
 from msd_geometry.render.splat import Warp, overlay, splat
 from msd_geometry.views import Views, from_nearness, to_nearness
 from msd_geometry.world.free_space import FreeSpace, retreat
-from msd_geometry.world.retouch import Retoucher
 from msd_geometry.world.world import World
 
 IMAGINED_CONFIDENCE = 0.8
@@ -27,18 +26,14 @@ FURTHEST = 1e-3
 """In inverse scene depths."""
 
 
-def write_back(
-    world: World, frames: Views, known: Warp, path: Float[Tensor, "places 3"], retouch: bool = False
-) -> World:
+def write_back(world: World, frames: Views, known: Warp, path: Float[Tensor, "places 3"]) -> World:
     """Add what `frames` show and the world lacks. `known` is the world from their cameras, and `path` is kept clear.
 
     A model's frames disagree a little, so each place is taken from one only. The frame with most to add goes first,
-    which makes a few whole patches where filming order would make many slivers. `retouch` lends rough frames the
-    scene's colours and texture, so the world then differs from them.
+    which makes a few whole patches where filming order would make many slivers.
     """
     patches: list[Views] = []
     layers: list[Memory] = []
-    retoucher = Retoucher(world.seen) if retouch else None
     unused = torch.ones(len(frames.cameras), device=frames.depth.device)
     while True:
         wanted = (known.coverage == 0) | known.too_coarse
@@ -50,7 +45,7 @@ def write_back(
         # What this window's other cameras will show must not be hidden either.
         shown = FreeSpace.seen_by(frames.cameras, known.depth(world.unit))
         free = world.free_around(frames.cameras[[frame]]) + shown
-        patch = _patch(frames[[frame]], known[frame : frame + 1], wanted[frame], free, path, world.unit, retoucher)
+        patch = _patch(frames[[frame]], known[frame : frame + 1], wanted[frame], free, path, world.unit)
         if patch is not None:
             patches.append(patch)
             layers.append(world.lift(patch))
@@ -67,9 +62,7 @@ def join_depth(imagined: Float[Tensor, "frames height width"], known: Warp) -> F
     return from_nearness(torch.lerp(blur_images(bent, DEPTH_BLUR), target, coverage), FURTHEST)[:, 0]
 
 
-def _patch(
-    frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Tensor, unit: float, retoucher: Retoucher | None
-) -> Views | None:
+def _patch(frame: Views, known: Warp, wanted: Tensor, free: FreeSpace, path: Tensor, unit: float) -> Views | None:
     height, width = frame.cameras.size
     factor = OVERSAMPLING if height * width < FINE_ENOUGH else 1
     camera = frame.cameras.resized((factor * height, factor * width))
@@ -78,8 +71,6 @@ def _patch(
     differs = (known.colour - frame.images) * torch.where(known.too_coarse, INHERITED, known.imagined)[:, None]
     seam, nearby = blur_images(torch.cat([differs, coverage], 1), SEAM_BLUR).split([3, 1], 1)
     colour = (frame.images + fill_holes(seam / nearby.clamp(min=1e-3), coverage, empty=0)).clamp(0, 1)
-    if retoucher:
-        colour = retoucher.recolour(colour, coverage, frame.cameras)
     depth = unit / F.interpolate(join_depth(unit / frame.depth, known)[None], camera.size, mode="bilinear")[0]
     # An overlap with what is there leaves no crack when the camera moves.
     new = F.interpolate(dilate_images(wanted[None, None].float(), 2), camera.size)[0] > 0
@@ -91,6 +82,4 @@ def _patch(
         return None
     depth = torch.where(kept, placed, depth * ~inner)
     colour = resize_images(colour, camera.size)
-    if retoucher:
-        colour = retoucher.retexture(colour, inner[None].float())
     return Views(camera, colour, depth, IMAGINED_CONFIDENCE * kept).halved()

@@ -75,8 +75,6 @@ class Generated:
     kept_points: Bool[Tensor, "points"] | None = None
     """The observed points that self-correction leaves in the world."""
     uncertainty: Float[Tensor, "keyframes rows columns"] | None = None
-    retouch: bool = False
-    """Whether write-back lends the keyframes the scene's colours and texture."""
 
 
 @tensor_record

@@ -93,7 +93,6 @@ class LatentGenerator(ABC):
             trust=_trust_shares(conditioning, correction, first_new),
             kept_points=None if correction is None else correction.kept_points,
             uncertainty=None if correction is None else correction.uncertainty,
-            retouch=self.layout.kind == "keyframe",
         )
 
     def sample(

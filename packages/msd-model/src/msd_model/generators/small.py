@@ -8,7 +8,6 @@ from msd_geometry.render import LayeredWarp
 from msd_model.generators.inbetween import keep_imagined, restore_detail, warp_keyframes
 from msd_model.generators.interface import WindowState
 from msd_model.generators.latent import LatentGenerator
-from msd_model.generators.seams import blend_rims, soften_silhouettes
 
 
 class SmallGenerator(LatentGenerator):
@@ -23,5 +22,4 @@ class SmallGenerator(LatentGenerator):
         pictures = warp_keyframes(keyframes, changes, shares, window.cameras[frames], evidence.warp)
         zoom = window.cameras.size[0] / keyframes.cameras.size[0]
         pictures = restore_detail(pictures, evidence.warp, evidence.knownness, zoom)
-        latest = window.latest_warp(frames, warps)
-        return soften_silhouettes(blend_rims(keep_imagined(pictures, latest), latest), latest)
+        return keep_imagined(pictures, window.latest_warp(frames, warps))
