@@ -89,12 +89,14 @@ def test_the_memorys_error_leaves_out_cells_with_holes():
     assert [each.item() for each in memory_error(controls, torch.zeros(64))] == [10, 0.5]
 
 
-def test_a_checkpoint_with_a_head_corrects_itself_shows_its_doubt_and_reports_the_cost(tiny_model, capture, tmp_path):
+def test_a_checkpoint_with_a_head_corrects_itself_if_asked_shows_its_doubt_and_reports_the_cost(
+    tiny_model, capture, tmp_path
+):
     model = new_model(EXPERIMENTS["expI"], tiny_model.codec, 0, tiny_model.dit)
     torch.nn.init.constant_(model.dit.uncertainty[-1].bias, 3)
     save_checkpoint(tmp_path / "head", model.codec, model.dit, tiny_model.defaults, {})
     options, reports = {"model": str(tmp_path / "head"), "observe": 3, "size": (48, 64), "steps": 2}, {}
-    for name, corrects in (("on", None), ("off", False)):
+    for name, corrects in (("on", True), ("off", None)):
         reports[name] = msd.sample(
             capture, "capture", tmp_path / name, msd.SampleOptions(**options, self_correct=corrects)
         )

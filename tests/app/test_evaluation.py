@@ -3,6 +3,7 @@ import io
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import av
 import numpy as np
@@ -11,11 +12,15 @@ import torch
 from scipy import stats
 
 from msd.cli import main
+from msd.evaluation.cases import video_case
 from msd.evaluation.clip_scores import ClipScorer
 from msd.evaluation.intervals import Trial, paired
+from msd.pipeline.state import Pipeline
+from msd.settings import ModelOptions
 from msd_geometry import InputError
-from msd_geometry.images import blur_images
-from msd_train.perceptual import Perception
+from msd_geometry.captures import open_capture
+from msd_geometry.images import blur_images, fill_holes
+from msd_train.perceptual import Perception, hole_realism, perceptual_distance
 from oracles import cameras, pose, room, walk
 
 SIZE, FRAMES = (192, 256), 9
@@ -76,16 +81,57 @@ def test_a_camera_that_drifts_only_where_nothing_was_seen_is_caught(exam):
     assert cheat["seen_psnr"] >= honest["seen_psnr"] and 0.9 < cheat["unseen_energy"] < 1.1
 
 
-def test_perceptual_distance_prefers_a_shifted_picture_to_gray_blur_and_noise():
+@pytest.fixture(scope="module")
+def perception():
     try:
-        perception = Perception("facebook/dinov2-small", torch.device("cpu"))
+        return Perception("facebook/dinov2-small", torch.device("cpu"))
     except InputError as error:
         pytest.skip(str(error))
+
+
+def test_perceptual_distance_prefers_a_shifted_picture_to_gray_blur_and_noise(perception):
     truth, shifted = room(cameras([pose(), pose(x=0.05)], SIZE)).images.split(1)
-    features = perception.features(truth)
     cheats = 0 * truth + 0.5, blur_images(truth, 5), (truth + 0.2 * torch.randn_like(truth)).clamp(0, 1)
-    assert perception.distance(truth, features) < 1e-4
-    assert all(perception.distance(cheat, features) > 1.5 * perception.distance(shifted, features) for cheat in cheats)
+    true, near, *far = perception.features(torch.cat([truth, shifted, *cheats])).split(1)
+    assert perceptual_distance(true, true) < 1e-4
+    assert all(perceptual_distance(cheat, true) > 1.5 * perceptual_distance(near, true) for cheat in far)
+
+
+def test_fog_and_colour_noise_lose_on_hole_realism_and_a_frozen_frame_on_what_was_seen(exam, perception):
+    scorer = replace(exam[0], perception=perception)
+    truth, known = scorer.truth, scorer.seen[:, None].float()
+    fog = fill_holes(truth, known)
+    # The honest answer cannot know what is there, and shows another part of the same room.
+    answers = {"honest": truth.roll(SIZE[1] // 2, 3), "fog": fog, "noise": fog + 0.045 * torch.randn_like(fog)}
+    honest, fog, noise = (scorer.score(in_holes(scorer, each), camera_error=False) for each in answers.values())
+    frozen = scorer.score(truth[:1].expand_as(truth), camera_error=False)
+    assert min(fog["hole_realism"], noise["hole_realism"]) > 1.5 * honest["hole_realism"]
+    assert 0.7 < noise["unseen_energy"] < 1.5, "energy alone lets noise pass"
+    assert frozen["hole_realism"] < honest["hole_realism"] and frozen["seen_psnr"] < honest["seen_psnr"] - 10
+
+
+def test_hole_realism_takes_the_nearest_patch_of_any_frame_and_only_patches_inside_holes():
+    true = torch.eye(4).view(2, 1, 2, 4)
+    features = torch.tensor([[0, 0, 0.6, 0.8], [-1, 0, 0, 0]]).view(1, 1, 2, 4)
+    holes = (torch.arange(28) < 20).expand(1, 14, -1)
+    assert hole_realism(features, true, holes) == pytest.approx(0.2)
+    assert hole_realism(features, true, holes & False) is None
+
+
+@pytest.mark.parametrize("model", ["small", "vace"])
+def test_the_untrained_baseline_owes_nothing_to_the_transformers_weights(model, tiny_checkpoint, vace, capture):
+    options = (
+        ModelOptions(model="vace", base=str(vace)) if model == "vace" else ModelOptions(model=str(tiny_checkpoint))
+    )
+    cpu = torch.device("cpu")
+    generator = Pipeline.open(options.model_copy(update={"steps": 2}), cpu).generator
+    case = video_case(open_capture(capture), (32, 48), None, cpu)
+    trained, untrained = (case.film(Pipeline(each))[0] for each in (generator, generator.untrained()))
+    network = generator.weights.pipeline.transformer if model == "vace" else generator.model.dit
+    with torch.no_grad():
+        for weight in network.parameters():
+            weight.mul_(2)
+    assert torch.equal(case.film(Pipeline(generator.untrained()))[0], untrained) and not torch.equal(trained, untrained)
 
 
 def trials_of(first, second):
@@ -131,7 +177,15 @@ def test_eval_writes_every_trial_paired_differences_and_one_page(tiny_checkpoint
     assert "variant 1, calendar=uniform, minus the output" in capsys.readouterr().out
     for result in json.loads((tmp_path / "e.json").read_text())["benchmarks"].values():
         trials = [trial["figures"] for trial in result["trials"] if trial["group"] == "captures"]
-        assert list(trials[0]) == ["output", "calendar=uniform", "steps=2", "warp", "filled_warp", "frozen"]
+        assert list(trials[0]) == [
+            "output",
+            "calendar=uniform",
+            "steps=2",
+            "untrained",
+            "warp",
+            "filled_warp",
+            "frozen",
+        ]
         differences = result["groups"]["captures"]["differences"]
         expected = np.mean([each["calendar=uniform"]["seen_psnr"] - each["output"]["seen_psnr"] for each in trials])
         assert differences["calendar=uniform"]["seen_psnr"]["mean"] == pytest.approx(expected) and expected != 0

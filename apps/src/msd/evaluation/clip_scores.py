@@ -17,7 +17,7 @@ from msd_geometry.features import gray_bytes
 from msd_geometry.images import Frames, pixel_centres, resize_images, sample_images
 from msd_geometry.render import HOLE_GRAY
 from msd_geometry.scores import Mask, Scorer
-from msd_train.perceptual import Perception
+from msd_train.perceptual import Perception, hole_realism, perceptual_distance
 
 GRAY_WITHIN = 0.03
 FLOW_PIXELS = 240 * 416
@@ -45,7 +45,9 @@ class ClipScorer:
         gray = (frames[:: self.every] - HOLE_GRAY).abs().amax(1)[~self.seen[:: self.every]] < GRAY_WITHIN
         figures["gray_share"] = float(gray.float().mean()) if len(gray) else None
         if self.perception is not None:
-            figures["perceptual_distance"] = self.perception.distance(frames[:: self.every], self._true_features)
+            features = self.perception.features(frames[:: self.every])
+            figures["perceptual_distance"] = perceptual_distance(features, self._true_features)
+            figures["hole_realism"] = hole_realism(features, self._true_features, ~self.seen[:: self.every])
         if self.every > 1:
             figures["flicker"] = unsteadiness(frames) / self._true_unsteadiness if self._true_unsteadiness else None
         return figures | (self._camera_errors(frames) if camera_error else {})

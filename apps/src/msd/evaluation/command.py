@@ -25,9 +25,11 @@ from msd.settings import EvalOptions, ModelOptions
 from msd_geometry import InputError
 from msd_geometry.files import as_input_error, write_bytes
 from msd_geometry.progress import say
+from msd_model.generators import LatentGenerator
 from msd_train.perceptual import Perception
 
 FORMAT_VERSION = 1
+UNTRAINED = "untrained"
 GALLERY_SCENES = 8
 """Of the procedural ones. Every capture is shown."""
 Scored = tuple[Figures, Callable[[str], list[Picture]]]
@@ -103,10 +105,12 @@ def evaluate(options: EvalOptions) -> str:
     device = choose_device(options.device)
     perceives = options.perceptual != "none" and {"video", "keyframes"} & set(options.benchmark)
     models = {name: Pipeline.open(each, device) for name, each in variants.items()}
+    if isinstance(trained := models[OUTPUT].generator, LatentGenerator):
+        models[UNTRAINED] = replace(models[OUTPUT], generator=trained.untrained())
     for model in models.values():
         model.generator.to(device)
     evaluation = Evaluation(options, models, Perception(options.perceptual, device) if perceives else None, device)
-    described = {name: model.generator.info.description for name, model in models.items()}
+    described = {name: model.generator.info.description for name, model in models.items() if name in variants}
     say(f"Model: {described[OUTPUT]}. Device: {describe_device(device)}.")
     results: dict[str, Results] = {
         benchmark: Results.of(
@@ -121,7 +125,10 @@ def evaluate(options: EvalOptions) -> str:
             out.with_suffix(".html"), render_page(described, results, evaluation.galleries).encode(errors="replace")
         )
         say(f"Wrote {out} and {out.with_suffix('.html')}.")
-    return "\n".join(result.text(benchmark, list(variants)[1:]) for benchmark, result in results.items())
+    return "\n".join(
+        result.text(benchmark, [*list(variants)[1:], *{UNTRAINED} & set(models)])
+        for benchmark, result in results.items()
+    )
 
 
 def _variant(options: EvalOptions, text: str) -> ModelOptions:

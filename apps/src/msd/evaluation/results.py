@@ -44,7 +44,7 @@ class Results(Settings):
 
     def text(self, benchmark: str, variants: Sequence[str]) -> str:
         parts = []
-        labels = {variant: f"variant {number}" for number, variant in enumerate(variants, 1)}
+        labels = {name: f"variant {number}" if "=" in name else name for number, name in enumerate(variants, 1)}
         for group, summary in self.groups.items():
             means = {
                 labels.get(method, method): {name: each.mean if each else None for name, each in scores.items()}
@@ -53,5 +53,6 @@ class Results(Settings):
             parts.append(figure_table(f"{benchmark}, {group}", means))
             for variant, label in labels.items():
                 rows = [f"  {name:<30}{each:+.3f}" for name, each in summary.differences[variant].items() if each]
-                parts.append("\n".join([f"{label}, {variant}, minus the output [95% interval]", *rows]))
+                heading = label if label == variant else f"{label}, {variant},"
+                parts.append("\n".join([f"{heading} minus the output [95% interval]", *rows]))
         return "\n".join(parts)

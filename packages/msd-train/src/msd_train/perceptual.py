@@ -1,8 +1,8 @@
-"""Perceptual distance: one minus the cosine between DINOv2's patch features of two pictures."""
+"""Scores from DINOv2's patch features: perceptual distance, and hole realism."""
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -12,8 +12,14 @@ from msd_geometry.images import Frames, resize_images
 from msd_model import hub
 
 PATCH = 14
-PIXELS = 224 * 392
+PIXELS = 252 * 434
+IN_HOLE = 0.9
+"""A patch is inside a hole if this share of its pixels is."""
 _MEAN_AND_SPREAD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+
+
+Features = Float[Tensor, "frames rows columns channels"]
+"""Of unit length."""
 
 
 class Perception:
@@ -25,15 +31,28 @@ class Perception:
             self._network = Dinov2Model.from_pretrained(folder, device_map=device, **hub.AS_IT_LIES)
 
     @torch.no_grad()
-    def features(self, frames: Frames) -> Float[Tensor, "frames patches channels"]:
-        height, width = (
-            PATCH * round(side / PATCH) for side in limited_size((frames.shape[2], frames.shape[3]), PIXELS)
-        )
+    def features(self, frames: Frames) -> Features:
+        rows, columns = (round(side / PATCH) for side in limited_size((frames.shape[2], frames.shape[3]), PIXELS))
         mean, spread = _MEAN_AND_SPREAD.to(self._network.device)
-        inputs = (resize_images(frames.to(mean), (height, width)) - mean) / spread
-        return F.normalize(
-            torch.cat([self._network(each).last_hidden_state[:, 1:] for each in inputs.split(4)]), dim=-1
-        )
+        inputs = (resize_images(frames.to(mean), (PATCH * rows, PATCH * columns)) - mean) / spread
+        tokens = torch.cat([self._network(each).last_hidden_state[:, 1:] for each in inputs.split(4)])
+        return torch.unflatten(F.normalize(tokens, dim=-1), 1, (rows, columns))
 
-    def distance(self, frames: Frames, true_features: Tensor) -> float:
-        return 1 - float((self.features(frames) * true_features).sum(-1).mean())
+
+def perceptual_distance(features: Features, true_features: Features) -> float:
+    """One minus the cosine to the true patch in the same place."""
+    return 1 - float((features * true_features).sum(-1).mean())
+
+
+def hole_realism(
+    features: Features, true_features: Features, holes: Bool[Tensor, "frames height width"]
+) -> float | None:
+    """One minus the cosine to the nearest patch of any true frame, over the patches inside holes. Lower is better.
+
+    Nobody can guess what is really in a hole, so this asks only whether it looks like the same scene.
+    """
+    inside = F.adaptive_avg_pool2d(holes.to(features), (features.shape[1], features.shape[2])) >= IN_HOLE
+    if not inside.any():
+        return None
+    nearest = [(part @ true_features.flatten(0, 2).T).amax(1) for part in features[inside].split(1024)]
+    return 1 - float(torch.cat(nearest).mean())

@@ -37,7 +37,7 @@ def open_checkpoint(settings: GeneratorSettings, device: torch.device) -> Latent
         ),
         # The manifest names each weights file by its content.
         identity=(folder / MANIFEST).read_text("utf-8"),
-        self_corrects=config.uncertainty and settings.self_correct is not False,
+        self_corrects=bool(settings.self_correct),
         restore_detail=settings.restore_detail,
     ).with_prompts(settings.base)
     if any(embedding.shape[1] != config.text_channels for embedding in generator.weights.prompts.values()):

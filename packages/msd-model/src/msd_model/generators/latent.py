@@ -16,6 +16,7 @@ from msd_model.acceleration.deployment import Approximations, deploy
 from msd_model.acceleration.routing import Routing
 from msd_model.conditioning import Conditioning, Window, condition_on
 from msd_model.correction import Correction, self_correct
+from msd_model.dit.transformer import DiT
 from msd_model.generators.interface import Chunk, Generated, GeneratorInfo, OnProgress, TrustShares, WindowState
 from msd_model.model import Model, SamplingDefaults, working_size
 from msd_model.sampling import Keyframes, SamplerSettings, sample_keyframes
@@ -68,6 +69,15 @@ class LatentGenerator(ABC):
 
     def sampling(self, **changes: object) -> Self:
         return replace(self, sampler=self.sampler.model_copy(update=changes))
+
+    def untrained(self) -> Self:
+        """The baseline that training has to beat: the same codec and sampler, around a new transformer."""
+        # A new transformer's output layer is zero, so its blocks would change nothing.
+        config = self.model.dit.config.model_copy(update={"layers": 0, "routing": None, "uncertainty": False})
+        weights = replace(self.model, dit=DiT(config).eval())
+        return replace(
+            self.sampling(retire=False), weights=weights, approximations=Approximations(), self_corrects=False
+        )
 
     def working_size(self, output: Size) -> Size:
         return working_size(output, self.weights.defaults.pixels, self.layout)

@@ -1,6 +1,7 @@
 """The public VACE as a generator."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 
@@ -18,6 +19,16 @@ class VaceGenerator(WanGenerator):
 
     def to(self, device: torch.device) -> None:
         self.weights.pipeline.to(device)
+
+    def untrained(self) -> Self:
+        pipeline = self.weights.pipeline
+        trained = pipeline.transformer
+        transformer = type(trained).from_config(trained.config, num_layers=1, vace_layers=[0])
+        for weight in transformer.proj_out.parameters():
+            torch.nn.init.zeros_(weight)
+        blank = type(pipeline)(**pipeline.components | {"transformer": transformer})
+        blank.set_progress_bar_config(disable=True)
+        return replace(self, weights=replace(self.weights, pipeline=blank))
 
     def working_size(self, output: Size) -> Size:
         # VACE was trained at many sizes, so it need not work at more than the video's.
