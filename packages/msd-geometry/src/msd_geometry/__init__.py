@@ -5,7 +5,9 @@ from msd_geometry.contracts import InputError, Settings, first_problem, tensor_r
 from msd_geometry.registry import Registry
 from msd_geometry.render.memory import Memory, build_memory
 from msd_geometry.render.splat import Warp, overlay, splat
+from msd_geometry.upright import solid_depth, up_direction
 from msd_geometry.views import UNCONFIRMED, Views, from_nearness, scene_depth, to_nearness
+from msd_geometry.world.free_space import retreat
 from msd_geometry.world.world import World
 from msd_geometry.world.write_back import join_depth, write_back
 
@@ -28,9 +30,12 @@ __all__ = [
     "join_depth",
     "limited_size",
     "overlay",
+    "retreat",
     "scene_depth",
+    "solid_depth",
     "splat",
     "tensor_record",
     "to_nearness",
+    "up_direction",
     "write_back",
 ]

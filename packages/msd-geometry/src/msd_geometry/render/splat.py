@@ -49,6 +49,9 @@ class Warp:
     def join(parts: Sequence["Warp"]) -> "Warp":
         return Warp(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
 
+    def to(self, device: torch.device) -> "Warp":
+        return Warp(*(plane.to(device) for plane in vars(self).values()))
+
     def depth(self, unit: float) -> Float[Tensor, "frames height width"]:
         """In the world's units, given its scene depth; 0 in a hole."""
         return torch.where(self.coverage > 0, unit / self.inverse_depth, 0)

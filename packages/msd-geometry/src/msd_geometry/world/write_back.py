@@ -7,12 +7,12 @@ from torch import Tensor
 
 from msd_geometry.images import blur_images, dilate_images, fill_holes, resize_images
 from msd_geometry.render.memory import Memory
+from msd_geometry.render.sheets import IMAGINED_CONFIDENCE
 from msd_geometry.render.splat import Warp, overlay, splat
 from msd_geometry.views import Views, from_nearness, to_nearness
 from msd_geometry.world.free_space import FreeSpace, retreat
 from msd_geometry.world.world import World
 
-IMAGINED_CONFIDENCE = 0.8
 SMALLEST_PATCH = 0.003
 """As a share of a frame."""
 OVERSAMPLING = 2

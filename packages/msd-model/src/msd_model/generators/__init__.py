@@ -3,6 +3,7 @@
 from msd_model.generators.interface import Chunk, Generated, Generator, GeneratorInfo, TrustShares, WindowState
 from msd_model.generators.keyframes import KeyframeGenerator
 from msd_model.generators.latent import LatentGenerator
+from msd_model.generators.patches.generator import PatchGenerator
 from msd_model.generators.registry import GENERATORS, open_generator
 from msd_model.generators.settings import GeneratorSettings
 from msd_model.generators.small import SmallGenerator
@@ -16,6 +17,7 @@ __all__ = [
     "GeneratorSettings",
     "KeyframeGenerator",
     "LatentGenerator",
+    "PatchGenerator",
     "SmallGenerator",
     "TrustShares",
     "WindowState",

@@ -75,6 +75,8 @@ class Generated:
     kept_points: Bool[Tensor, "points"] | None = None
     """The observed points that self-correction leaves in the world."""
     uncertainty: Float[Tensor, "keyframes rows columns"] | None = None
+    patches: tuple[Views, ...] | None = None
+    """From a generator that makes its own. They join the world as they are, and `frames` is not written back."""
 
 
 @tensor_record

@@ -9,6 +9,7 @@ from msd_model.generators.settings import GeneratorSettings
 
 GENERATORS = Registry[Generator](
     {
+        "patches": "msd_model.generators.patches.generator:PatchGenerator",
         "small": "msd_model.generators.checkpoints:open_checkpoint",
         "vace": "msd_model.generators.vace:open_vace",
     }

@@ -1,0 +1,121 @@
+"""`--model patches`, as the window loop sees it."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from msd_evidence import PixelEvidence
+from msd_geometry import Cameras, Views, World, limited_size, splat
+from msd_geometry.images import Frames
+from msd_geometry.render import LayeredWarp, Sheet
+from msd_model.generators.interface import Chunk, Generated, GeneratorInfo, OnProgress, WindowState
+from msd_model.generators.patches.canvas import cell_grid
+from msd_model.generators.patches.keyframes import Scout, widened
+from msd_model.generators.patches.layers import SURVEYED, draw_layers
+from msd_model.generators.patches.layout import Schedule
+from msd_model.generators.patches.painter import Painter
+from msd_model.generators.patches.sources import CPU, Sources
+from msd_model.generators.patches.surprise import surprise, undoubted_points
+from msd_model.generators.settings import GeneratorSettings
+from msd_model.sampling import Keyframes
+from msd_schedule import CalendarSettings
+
+TRANSFORMER_OPTIONS = (
+    "prompt",
+    "negative_prompt",
+    "guidance",
+    "base",
+    "fast",
+    "routing",
+    "retire",
+    "fp8",
+    "restore_detail",
+)
+SCOUTED_EVERY = 2
+
+
+class PatchGenerator:
+    """A window is one chunk of small frames, which show where keyframes are needed. It works on the CPU."""
+
+    def __init__(self, settings: GeneratorSettings, device: torch.device) -> None:
+        settings.refuse(TRANSFORMER_OPTIONS, "it applies only to a transformer, and the model is patches")
+        levels = CalendarSettings(
+            settings.steps, trusted_start=settings.trusted_start or CalendarSettings.trusted_start
+        )
+        self._schedule = Schedule(settings.calendar or Schedule.calendar, levels, settings.trust or Schedule.trust)
+        self._self_corrects = bool(settings.self_correct)
+        self._sources: tuple[Views, float, Sources] | None = None
+        self._sheets: dict[int, tuple[Views, Sheet]] = {}
+
+    @property
+    def info(self) -> GeneratorInfo:
+        calendar, levels, trust = self._schedule.calendar, self._schedule.levels, self._schedule.trust
+        return GeneratorInfo(
+            f"patches, {levels.steps} steps of {calendar}" + ", self-correction" * self._self_corrects,
+            self_corrects=self._self_corrects,
+            settings={"calendar": calendar, "trusted_start": levels.trusted_start, "trust": trust},
+        )
+
+    def to(self, device: torch.device) -> None:
+        """It has no weights."""
+
+    def next_chunk(self, window: WindowState) -> Chunk | None:
+        if window.generated:
+            return None
+        frames = range(len(window.opening), len(window.cameras))[::-SCOUTED_EVERY][::-1]
+        return Chunk(frames, window.cameras[frames].resized(limited_size(window.cameras.size, SURVEYED)))
+
+    def generate(
+        self, window: WindowState, chunk: Chunk, warps: LayeredWarp, evidence: PixelEvidence, on_progress: OnProgress
+    ) -> Generated:
+        world = window.world
+        sources = self._sources_of(window)
+        observed = warps.observed.to(CPU)
+        generated = Generated(chunk, Keyframes(evidence.warp.colour, None), warps.combined)
+        if self._self_corrects:
+            frames = range(len(chunk.frames))
+            surprises = torch.stack([surprise(observed[at : at + 1], chunk.cameras[[at]], sources) for at in frames])
+            kept = undoubted_points(world.observed, chunk.cameras, observed, surprises)
+            generated = replace(generated, kept_points=kept, uncertainty=surprises.to(kept.device))
+            if not kept.all():
+                world = replace(world, observed=world.observed.keeping(kept))
+                observed = splat(world.observed, chunk.cameras).to(CPU)
+
+        scout = Scout(chunk.cameras, observed, window.cameras.size[1] / chunk.cameras.size[1], world.unit)
+        painter = Painter(world, sources, self._schedule, window.cameras.centres, window.seed)
+        keyframes = widened(window.cameras[chunk.frames])
+        patches = painter.paint_window(keyframes, scout, self._sheets_of(world), on_progress)
+        on_progress(1)
+        return replace(generated, patches=tuple(patch.to(world.seen.depth.device) for patch in patches))
+
+    def compose(self, window: WindowState, frames: range, warps: LayeredWarp, evidence: PixelEvidence) -> Frames:
+        sheets = self._sheets_of(window.world)
+        observed = warps.observed.to(CPU)
+        pictures = [
+            draw_layers(observed[at : at + 1], sheets, window.cameras[[frame]]).filled()
+            for at, frame in enumerate(frames)
+        ]
+        return torch.stack(pictures).to(warps.observed.colour.device)
+
+    def surprise(self, window: WindowState, camera: Cameras, evidence: PixelEvidence) -> Float[Tensor, "height width"]:
+        """From 0 to 1: the higher, the more surely this one camera's warp is wrong."""
+        cells = surprise(evidence.warp.to(CPU), camera, self._sources_of(window))
+        return F.interpolate(cells[None, None], camera.size, mode="bilinear")[0, 0].to(evidence.knownness.device)
+
+    def _sources_of(self, window: WindowState) -> Sources:
+        seen = window.world.seen
+        keyframe = widened(window.cameras[[len(window.opening) - 1]])
+        cell_angle = 1 / float(keyframe.resized(cell_grid(keyframe.size)).intrinsics[0, 0])
+        if self._sources is None or self._sources[0] is not seen or self._sources[1] != cell_angle:
+            self._sources = seen, cell_angle, Sources.of(seen, window.world.unit, cell_angle)
+        return self._sources[2]
+
+    def _sheets_of(self, world: World) -> list[Sheet]:
+        """Each entry holds on to its patch, so that no other can take the same id."""
+        self._sheets = {
+            id(patch): self._sheets.get(id(patch)) or (patch, Sheet.of(patch, world.unit)) for patch in world.patches
+        }
+        return [self._sheets[id(patch)][1] for patch in world.patches]

@@ -1,0 +1,68 @@
+"""Painting a window: take the frame that most wants it, paint it into the world, and look again."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from jaxtyping import Float64
+from torch import Tensor
+
+from msd_geometry import Cameras, Views, World, limited_size, splat
+from msd_geometry.render import Sheet
+from msd_model.generators.interface import OnProgress
+from msd_model.generators.patches.canvas import Canvas, cell_grid
+from msd_model.generators.patches.keyframes import Scout
+from msd_model.generators.patches.layers import draw_layers
+from msd_model.generators.patches.layout import Schedule, sample_layout
+from msd_model.generators.patches.montage import assemble
+from msd_model.generators.patches.placements import Projector
+from msd_model.generators.patches.relief import make_patch
+from msd_model.generators.patches.sources import CPU, Sources
+
+CANVAS_PIXELS = 180 * 312
+OVERPAINTING_HOLE = 0.2
+"""A keyframe with this share to paint goes in front of the window's other patches. A smaller one goes behind."""
+
+
+class Painter:
+    def __init__(
+        self, world: World, sources: Sources, schedule: Schedule, path: Float64[Tensor, "places 3"], seed: int
+    ) -> None:
+        """What is painted keeps clear of `path`."""
+        self._world = world
+        self._sources = sources
+        self._schedule = schedule
+        self._path = path
+        self._random = torch.Generator().manual_seed(seed % 2**63)
+        self._every_point = replace(world.observed, depth_error=torch.zeros_like(world.observed.depth_error))
+
+    def paint_window(
+        self, cameras: Cameras, scout: Scout, earlier: Sequence[Sheet], on_progress: OnProgress
+    ) -> list[Views]:
+        """The new patches, front to back. All lie behind the `earlier` sheets, which have been filmed already."""
+        patches: list[Views] = []
+        sheets: list[Sheet] = []
+        scout.add(earlier)
+        at_first = float(scout.holes().sum())
+        while (keyframe := scout.take_keyframe()) is not None:
+            index, hole = keyframe
+            in_front = hole > OVERPAINTING_HOLE and bool(sheets)
+            place = 0 if in_front else len(sheets)
+            layers = (earlier, sheets) if in_front else ([*earlier, *sheets], [])
+            patches.insert(place, self.paint(cameras[[index]], *layers))
+            sheets.insert(place, Sheet.of(patches[place], self._world.unit))
+            scout.add([sheets[place]])
+            on_progress(1 - float(scout.holes().sum()) / at_first)
+        return patches
+
+    def paint(self, camera: Cameras, sheets: Sequence[Sheet], wet: Sequence[Sheet]) -> Views:
+        """A patch that goes behind `sheets` and in front of the `wet` ones."""
+        small = camera.resized(limited_size(camera.size, CANVAS_PIXELS))
+        observed = splat(self._world.observed, small).to(CPU)
+        picture = draw_layers(observed, sheets, small, camera.size[1] / small.size[1], wet)
+        hint = splat(self._every_point, camera.resized(cell_grid(camera.size))).to(CPU)
+        canvas = Canvas.of(picture, hint)
+        projector = Projector(self._sources, camera)
+        layout = sample_layout(canvas, projector, self._schedule, self._random)
+        montage = assemble(canvas, layout, projector)
+        return make_patch(montage, projector, self._world, self._path, self._random)
