@@ -107,3 +107,9 @@ def tiny_model():
 def tiny_checkpoint(tiny_model, tmp_path):
     save_checkpoint(tmp_path / "model", tiny_model.codec, tiny_model.dit, tiny_model.defaults, {})
     return tmp_path / "model"
+
+
+@pytest.fixture
+def model(request, tiny_checkpoint):
+    """For `--model`: a tiny transformer, unless the test asks for patches."""
+    return "patches" if getattr(request, "param", None) == "patches" else str(tiny_checkpoint)

@@ -27,7 +27,7 @@ SMALL = ["--observe", "3", "--size", "48x64", "--frames", "9"]
 
 def test_the_demo_runs_with_no_input(tmp_path, capsys):
     main(["demo", "--out", str(tmp_path), "--steps", "2", *SMALL])
-    assert "Model: small" in capsys.readouterr().err
+    assert "Model: patches" in capsys.readouterr().err
     assert json.loads((tmp_path / "report.json").read_text())["frames"] == 9
 
 
@@ -82,6 +82,8 @@ def test_preview_shows_the_warp_that_sample_uses(capture, tiny_checkpoint, tmp_p
     [
         (["--path", "absent.json"], "absent.json: no such file"),
         (["--model", "absent"], "absent is not a checkpoint folder"),
+        (["--fast"], "only to a transformer"),
+        (["--write-back", "geometry"], "makes its own depth"),
         (["--observe", "30"], "14 frames, fewer than --observe 30"),
         (["--observe", "14"], "no frame follows"),
         (["--from", "14"], "frames 0 to 13"),

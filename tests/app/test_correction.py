@@ -8,7 +8,7 @@ from scipy import stats
 import msd
 from msd.evaluation.intervals import Estimate
 from msd.evaluation.ladder import command as ladder
-from msd.evaluation.ladder.claims import CLAIMS, Claim, verdict
+from msd.evaluation.ladder.claims import CLAIMS, PATCH_CLAIMS, Claim, verdict
 from msd.evaluation.ladder.faults import auroc
 from msd.settings import LadderOptions
 from msd_geometry import build_memory
@@ -25,7 +25,7 @@ from msd_model import (
 from msd_train import EXPERIMENTS, ClipSettings, new_model
 from msd_train.objective import memory_error
 from msd_train.scores import held_out_clip
-from oracles import PANEL, cameras, pose, ray_cast
+from oracles import PANEL, cameras, pose, ray_cast, room, sweep, write_capture
 
 CPU = torch.device("cpu")
 
@@ -126,8 +126,8 @@ def test_a_claim_holds_only_if_its_whole_interval_does(low, high, better, expect
 
 
 def test_the_ladder_fine_tunes_one_base_alike_and_tests_every_claim(tmp_path, monkeypatch):
-    monkeypatch.setattr(ladder, "REVISITED_SCENES", 0)
-    options = LadderOptions(out=tmp_path / "ladder", size="tiny", scenes=2)
+    monkeypatch.setattr("msd.evaluation.ladder.transformer.REVISITED_SCENES", 0)
+    options = LadderOptions(out=tmp_path / "ladder", size="tiny", scenes=2, generators=("transformer",))
     tables = ladder.run_ladder(options)
     assert all(claim.says in tables for claim in CLAIMS)
     base, frozen, head = (load_model(options.out / name) for name in ("base", "expF_sync", "expI"))
@@ -138,3 +138,17 @@ def test_the_ladder_fine_tunes_one_base_alike_and_tests_every_claim(tmp_path, mo
     assert named <= set(figures)
     monkeypatch.setattr("msd.evaluation.ladder.variants.train_model", None)
     assert ladder.run_ladder(options) == tables
+
+
+def test_the_ladder_tests_the_claims_with_patches_on_captures_for_each_seed(tmp_path):
+    capture = write_capture(tmp_path / "room", sweep(25), scene=room)
+    settings = {"size": "tiny", "generators": ("patches",), "perceptual": "none", "captures": (capture,), "seeds": 2}
+    tables = ladder.run_ladder(LadderOptions(out=tmp_path / "ladder", **settings))
+    first, second = (
+        each["figures"] for each in json.loads((tmp_path / "ladder/ladder.json").read_text())["patch_trials"]
+    )
+    assert all(
+        claim.says in tables and {claim.method, claim.reference or claim.method} <= set(first) for claim in PATCH_CLAIMS
+    )
+    assert first["hold"] != second["hold"] and first["hold"] != first["uniform"] and first["warp"] == second["warp"]
+    assert not (tmp_path / "ladder/base").exists()

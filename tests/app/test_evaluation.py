@@ -175,17 +175,10 @@ def test_eval_writes_every_trial_paired_differences_and_one_page(tiny_checkpoint
         ]
     )
     assert "variant 1, calendar=uniform, minus the output" in capsys.readouterr().out
-    for result in json.loads((tmp_path / "e.json").read_text())["benchmarks"].values():
+    for benchmark, result in json.loads((tmp_path / "e.json").read_text())["benchmarks"].items():
         trials = [trial["figures"] for trial in result["trials"] if trial["group"] == "captures"]
-        assert list(trials[0]) == [
-            "output",
-            "calendar=uniform",
-            "steps=2",
-            "untrained",
-            "warp",
-            "filled_warp",
-            "frozen",
-        ]
+        baselines = ["untrained", "warp", "filled_warp", "frozen", *["decoded_warp"] * (benchmark == "keyframes")]
+        assert list(trials[0]) == ["output", "calendar=uniform", "steps=2", *baselines]
         differences = result["groups"]["captures"]["differences"]
         expected = np.mean([each["calendar=uniform"]["seen_psnr"] - each["output"]["seen_psnr"] for each in trials])
         assert differences["calendar=uniform"]["seen_psnr"]["mean"] == pytest.approx(expected) and expected != 0

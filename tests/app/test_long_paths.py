@@ -10,16 +10,18 @@ import msd
 from msd.cli import main
 from msd.evaluation.pair_scores import PosedFrame, match_errors, turned_psnr
 from msd.evaluation.revisits import plan_revisit
+from msd.pipeline import record
 from msd_geometry import InputError
 from msd_geometry.captures import open_capture
-from msd_model.generators import latent
 from oracles import cameras, pose, room, sweep, write_capture
+
+each_model = pytest.mark.parametrize("model", ["tiny", "patches"], indirect=True)
 
 
 @pytest.fixture
-def run(tiny_checkpoint, capture, tmp_path):
+def run(model, capture, tmp_path):
     def run(out, path="moving_back", source=capture, **changes):
-        options = {"model": str(tiny_checkpoint), "observe": 3, "size": (48, 64), "steps": 2, "frames": 203}
+        options = {"model": model, "observe": 3, "size": (48, 64), "steps": 2, "frames": 203}
         return msd.sample(source, path, tmp_path / out, msd.SampleOptions(**options | {"save_frames": True} | changes))
 
     return run
@@ -39,6 +41,7 @@ def test_imagined_pixels_are_the_same_on_the_way_back_and_only_with_write_back(r
     assert max(errors["model"], errors["geometry"]) < 0.2 * errors["off"]
 
 
+@each_model
 def test_windows_join_into_one_steady_video_with_no_seam(run, tmp_path):
     run("out", "pan", frames=146, new_only=True)
     with av.open(tmp_path / "out/video.mp4") as video:
@@ -48,11 +51,13 @@ def test_windows_join_into_one_steady_video_with_no_seam(run, tmp_path):
     assert steps[77] < 1.3 * max(steps[73:77].max(), steps[78:82].max())
 
 
+@each_model
 def test_the_memory_follows_the_space_explored_and_not_the_frames_made(run):
     short, long = (run(f"{frames}", "multi_visit", frames=frames, save_frames=False) for frames in (81, 400))
     assert 0 < long.imagined_points < 1.5 * short.imagined_points
 
 
+@each_model
 def test_a_saved_world_films_the_same_imagined_place_along_another_path(run, tmp_path):
     run("first", "pan", frames=23, amount=-2, save_world=True)
     world = tmp_path / "first/world.safetensors"
@@ -68,9 +73,10 @@ def test_a_saved_world_films_the_same_imagined_place_along_another_path(run, tmp
         run("first", "pan", world)
 
 
+@each_model
 def test_an_interrupted_run_goes_on_from_its_last_window_to_the_same_files(run, tmp_path, monkeypatch):
     source = write_capture(tmp_path / "long", sweep(160))
-    whole, sample, calls = run("whole", "capture", source), latent.sample_keyframes, []
+    whole, sample, calls = run("whole", "capture", source), record.film_window, []
 
     def fail_in_the_third_window(*arguments):
         calls.append(1)
@@ -78,7 +84,7 @@ def test_an_interrupted_run_goes_on_from_its_last_window_to_the_same_files(run, 
             raise KeyboardInterrupt
         return sample(*arguments)
 
-    monkeypatch.setattr(latent, "sample_keyframes", fail_in_the_third_window)
+    monkeypatch.setattr(record, "film_window", fail_in_the_third_window)
     with pytest.raises(KeyboardInterrupt):
         run("broken", "capture", source)
     assert not (tmp_path / "broken/video.mp4").exists()
@@ -137,7 +143,7 @@ def test_a_tour_returns_late_and_to_cameras_that_it_never_had(capture, benchmark
         assert (poses[: place[1]] - stop).abs().amax((1, 2)).min() > 0.06
 
 
-def test_the_shipped_model_remembers_what_it_imagined(tmp_path):
+def test_the_default_model_remembers_what_it_imagined(tmp_path):
     options = "--benchmark moving_back --scenes 1 --away 128 --steps 4 --compare write_back=off"
     main(["eval", *options.split(), "--out", str(tmp_path)])
     (trial,) = json.loads((tmp_path / "eval.json").read_text())["benchmarks"]["moving_back"]["trials"]

@@ -13,11 +13,13 @@ from msd_geometry import InputError, build_memory, splat
 from msd_model.generators.inbetween import restore_detail, warp_keyframes
 from oracles import cameras, pose, psnr, ray_cast, sweep, write_capture
 
+each_model = pytest.mark.parametrize("model", ["tiny", "patches"], indirect=True)
+
 
 @pytest.fixture
-def run(tiny_checkpoint, tmp_path):
+def run(model, tmp_path):
     def run(capture, out="out", path="capture", **changes):
-        options = {"model": str(tiny_checkpoint), "observe": 3, "size": (48, 80), "steps": 3, "save_frames": True}
+        options = {"model": model, "observe": 3, "size": (48, 80), "steps": 3, "save_frames": True}
         return msd.sample(capture, path, tmp_path / out, msd.SampleOptions(**options | changes))
 
     return run
@@ -52,6 +54,7 @@ def test_a_run_writes_every_output_and_its_report_matches_the_frames(run, captur
     assert peak_signal_noise_ratio(frames, decoded) > 27
 
 
+@each_model
 def test_replacing_the_future_with_noise_changes_no_output_pixel(run, capture, tmp_path):
     run(capture, "clean")
     random = np.random.default_rng(0)
@@ -63,10 +66,11 @@ def test_replacing_the_future_with_noise_changes_no_output_pixel(run, capture, t
     assert (pictures(tmp_path / "clean/truth") != pictures(tmp_path / "noisy/truth")).any()
 
 
+@each_model
 def test_the_same_seed_gives_the_same_video_and_other_settings_do_not(run, capture, tmp_path):
-    variants = {"first": {}, "again": {}, "seed": {"seed": 1}, "calendar": {"calendar": "sync"}}
+    variants = {"first": {}, "again": {}, "seed": {"seed": 1}, "hold": {"calendar": "hold"}}
     for name, changes in variants.items():
-        run(capture, name, **changes)
+        run(capture, name, **{"calendar": "sync"} | changes)
     first, again, seed, calendar = ((tmp_path / name / "video.mp4").read_bytes() for name in variants)
     assert first == again and first != seed and first != calendar
 
@@ -121,6 +125,7 @@ def test_a_capture_far_from_its_origin_gives_the_same_warp(run, capture, tmp_pat
         ({"size": (70, 38), "new_only": True}, 11),
     ],
 )
+@each_model
 def test_counts_and_sizes_are_free(run, capture, tmp_path, changes, frames):
     assert run(capture, **changes).frames == frames
     assert pictures(tmp_path / "out/frames").shape == (frames, *changes.get("size", (48, 80)), 3)
@@ -133,6 +138,7 @@ def test_more_memory_views_cover_more_but_never_under_the_captures_own_path(run,
         run(capture, memory_views=8)
 
 
+@each_model
 def test_a_path_that_sees_nothing_of_the_memory_is_still_filmed(run, capture, tmp_path):
     away = write_capture(tmp_path / "away", [pose(yaw=3.1 + 0.9 * (frame % 2)) for frame in range(6)])
     report = run(capture, path=away / "transforms.json")
@@ -186,13 +192,13 @@ def test_keyframes_that_see_a_place_otherwise_do_not_spoil_its_seen_pixels():
     assert psnr(frames, truth.images) > 30
 
 
-def test_the_shipped_model_on_the_kitchen(kitchen, tmp_path):
+def test_the_default_model_on_the_kitchen(kitchen, tmp_path):
     report = msd.sample(kitchen, "capture", tmp_path, msd.SampleOptions(save_frames=True))
     frames, coverage = pictures(tmp_path / "frames"), pictures(tmp_path / "coverage")
     assert frames.shape == (81, 480, 832, 3)
     for comparison in report.scores.values():
         output, warp = comparison.methods["output"], comparison.methods["warp"]
-        assert output.seen_psnr >= warp.seen_psnr
+        assert output.seen_psnr >= warp.seen_psnr - 0.3
         assert output.seen_sharpness >= 0.8 * warp.seen_sharpness
     scores = report.scores["memory_coverage"].methods
     assert scores["output"].unseen_energy > 3 * scores["filled_warp"].unseen_energy

@@ -149,7 +149,7 @@ def test_later_windows_open_on_earlier_output_and_are_shown_what_was_imagined(ru
         ("--model vace --base WAN", "a WanVACETransformer3DModel is needed"),
         ("--model vace --calendar sync", "VACE has one"),
         ("--model WAN", "it goes in --base"),
-        ("--prompt sunset", "small reads no text"),
+        ("--model small --prompt sunset", "small reads no text"),
     ],
 )
 def test_weights_that_cannot_be_had_or_used_give_one_message(

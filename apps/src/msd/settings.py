@@ -105,40 +105,42 @@ class ShotOptions(Options):
 
 
 class ModelOptions(Options):
-    model: str = "small"
-    """small, which ships with msd; vace; or a checkpoint's folder or hub id."""
+    model: str = "patches"
+    """patches, which needs no weights; small, the transformer that ships with msd; vace; or a checkpoint's folder or
+    hub id."""
     base: str | None = None
     """A diffusers folder or hub id: the weights of vace, or the text encoder of a Wan checkpoint."""
     calendar: CalendarName | None = None
-    """Which tokens commit when. By default, the calendar that the checkpoint names."""
+    """Which tokens commit when. By default, the model's own."""
     steps: int = Field(default=24, ge=1, le=1000)
-    """Each is one forward pass of the transformer, or two with guidance."""
+    """Of denoising. For a transformer, each is one forward pass, or two with guidance."""
     seed: int = Field(default=0, ge=0, lt=2**62)
     """The same seed gives the same video."""
     prompt: str | None = Field(default=None, max_length=LONGEST_PROMPT)
-    """What the video shows, for Wan and VACE. By default, the one that the model was trained with."""
+    """Wan and VACE only: what the video shows. By default, the one that the model was trained with."""
     negative_prompt: str | None = Field(default=None, max_length=LONGEST_PROMPT)
-    """What guidance steers away from."""
+    """Wan and VACE only: what guidance steers away from."""
     guidance: float | None = Field(default=None, ge=1, le=30)
-    """How hard to follow the prompt. 1 is no guidance. By default 1, or 5 for vace."""
+    """Wan and VACE only: how hard to follow the prompt. 1 is no guidance. By default 1, or 5 for vace."""
     fast: bool = False
-    """Approximate: --retire, --fp8 where the hardware has it, and Wan's encoder in bf16."""
+    """Transformers only, approximate: --retire, --fp8 where the hardware has it, and Wan's encoder in bf16."""
     routing: float | None = Field(default=None, gt=0, le=1)
-    """Approximate: attend to only this share of the clip. By default, as the checkpoint was trained."""
+    """Transformers only, approximate: attend to only this share of the clip. By default, as it was trained."""
     retire: bool = False
-    """Approximate: compute no more for tokens that have committed."""
+    """Transformers only, approximate: compute no more for tokens that have committed."""
     fp8: bool = False
-    """Approximate: run the blocks' linear layers in FP8."""
+    """Transformers only, approximate: run the blocks' linear layers in FP8."""
     trusted_start: float | None = Field(default=None, gt=0, le=1)
-    """τ: the noise level at which trusted tokens start. By default, as the checkpoint was trained."""
+    """τ: the noise level at which trusted tokens start. By default, the model's own."""
     trust: Literal["regions", "tokens"] | None = None
     """Whether a token is trusted by its region's knownness or by its own."""
     self_correct: bool | None = None
-    """Imagine again what the uncertainty head doubts. By default, if the checkpoint has that head."""
+    """Imagine again the seen places that the model doubts. By default, only where that is measured to help."""
     write_back: WriteBack = "model"
-    """Where remembered imagination gets its depth: the model, or the geometry source. off forgets after each window."""
+    """Where remembered imagination gets its depth: the model, or for a transformer the geometry source. off forgets
+    after each window."""
     restore_detail: bool = False
-    """After Wan or VACE, put the warp's fine detail back in trusted regions. The small model always does."""
+    """Wan and VACE only: put the warp's fine detail back in trusted regions. The small model always does."""
 
 
 class SampleOptions(ShotOptions, ModelOptions):
@@ -149,7 +151,7 @@ class EvalOptions(ModelOptions):
     benchmark: tuple[Literal["video", "keyframes", "moving_back", "multi_visit"], ...] = Field(
         default=("video", "moving_back"), min_length=1
     )
-    """video scores the final frames against the truth, and keyframes the model's own. The others leave and return."""
+    """video scores the final frames against the truth, and keyframes a transformer's own. The others revisit."""
     scenes: int = Field(default=4, ge=0)
     """How many held-out procedural scenes."""
     captures: tuple[Path, ...] = ()
@@ -189,9 +191,13 @@ class LadderOptions(Options):
     scenes: int = Field(default=32, ge=2)
     """How many held-out procedural scenes."""
     captures: tuple[Path, ...] = ()
-    """Real captures to score too."""
+    """Real captures to score too. patches is tested on these alone, or with none on four procedural scenes."""
     seeds: int = Field(default=1, ge=1)
     """For each scene."""
+    generators: tuple[Literal["patches", "transformer"], ...] = Field(default=("patches", "transformer"), min_length=1)
+    """Those to test the claims with. patches needs no training."""
+    perceptual: str = "facebook/dinov2-small"
+    """For the hole realism of patches: DINOv2's folder or hub id, or none."""
 
 
 BenchPart = Literal["forward", "training", "clip", "stages", "splat"]

@@ -39,7 +39,7 @@ def run_benchmarks(options: BenchOptions) -> str:
         tables[workload.describe()] = columns
         tables[f"times as fast as {BEST_PEER}"] = _speed_ups(columns)
     if "stages" in options.parts:
-        tables["the small model's job"] = time_stages(capture, options)
+        tables["the default job"] = time_stages(capture, options)
     if "splat" in options.parts:
         tables["projecting the memory"] = time_splat(capture, options, device)
     if options.out is not None:

@@ -1,4 +1,4 @@
-"""The small model's job stage by stage, and the splat beside Open3D's point projection."""
+"""The default job stage by stage, and the splat beside Open3D's point projection."""
 
 import tempfile
 from collections.abc import Callable

@@ -165,7 +165,7 @@ class Ladder:
 
 @dataclass(frozen=True)
 class Bench:
-    """Time msd beside diffusers and Open3D, and each stage of the small model's job."""
+    """Time msd beside diffusers and Open3D, and each stage of the default job."""
 
     options: Annotated[BenchOptions, _FLAT]
 

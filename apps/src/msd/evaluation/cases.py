@@ -21,6 +21,7 @@ from msd_geometry.progress import quiet
 from msd_geometry.render import measured_points, plain_coverage, true_visibility
 from msd_geometry.scores import baselines
 from msd_model import Codec, Conditioning, Window, condition_on, warp_window
+from msd_model.dit import from_tokens
 from msd_model.generators import LatentGenerator
 from msd_schedule import TokenLayout
 from msd_train import ClipSettings
@@ -40,7 +41,7 @@ class Case:
 
 def video_case(capture: Capture, size: Size | None, perception: Perception | None, device: torch.device) -> Case:
     """The final 8-bit video of `sample --path capture`. An exact capture's depth tells what was really seen."""
-    shot, truth = _followed(capture, ShotOptions(size=size), device)
+    shot, truth = follow_capture(capture, ShotOptions(size=size), device)
     observed = len(shot.opening)
     cameras = shot.cameras[len(shot.opening) :]
     if capture.exact:
@@ -79,7 +80,7 @@ def captured_keyframes(
     options = ShotOptions(
         frames=settings.frames, observe=settings.observed if len(capture) > settings.observed else None
     )
-    shot, truth = _followed(capture, options, device)
+    shot, truth = follow_capture(capture, options, device)
     size = like.working_size(shot.cameras.size)
     length = len(shot.cameras) - (len(shot.cameras) - 1) % STRIDE
     frames = [frame for frame in range(0, length, STRIDE) if frame >= len(shot.opening)]
@@ -93,7 +94,7 @@ def captured_keyframes(
 
 def with_codec(pipeline: Pipeline) -> LatentGenerator:
     if not isinstance(generator := pipeline.generator, LatentGenerator):
-        raise InputError(f"--benchmark keyframes scores a codec's frames, and {generator.info.description} has none")
+        raise InputError("--benchmark keyframes scores a transformer's decoded frames: name one, such as --model small")
     return generator
 
 
@@ -132,10 +133,14 @@ def _keyframes(
         return sampled.colour[new], depth_errors(sampled.inverse_depth[new], known, depth)
 
     plain = baselines(known.colour, known.coverage, resize_images(window.opening[-1:], window.cameras.size)[0])
+    conditioning = conditioned(like.weights.codec)
+    with torch.no_grad():
+        decoded = like.weights.codec.decode(from_tokens(conditioning.controls.anchor), conditioning.guide)
+    plain["decoded_warp"] = decoded[::every][new, :3].clamp(0, 1)
     return Case(ClipScorer(truth, seen, window.cameras[::STRIDE][new], 1, perception), plain, film)
 
 
-def _followed(capture: Capture, options: ShotOptions, device: torch.device) -> tuple[Shot, Frames]:
+def follow_capture(capture: Capture, options: ShotOptions, device: torch.device) -> tuple[Shot, Frames]:
     with quiet(capture.exact):
         shot = plan_shot(capture, FOLLOW_CAPTURE, options, device, Stopwatch())
     assert shot.truth is not None

@@ -105,6 +105,8 @@ def evaluate(options: EvalOptions) -> str:
     device = choose_device(options.device)
     perceives = options.perceptual != "none" and {"video", "keyframes"} & set(options.benchmark)
     models = {name: Pipeline.open(each, device) for name, each in variants.items()}
+    for model in models.values() if "keyframes" in options.benchmark else ():
+        with_codec(model)
     if isinstance(trained := models[OUTPUT].generator, LatentGenerator):
         models[UNTRAINED] = replace(models[OUTPUT], generator=trained.untrained())
     for model in models.values():

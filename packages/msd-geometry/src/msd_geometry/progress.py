@@ -9,7 +9,7 @@ from typing import TypeVar
 from tqdm import tqdm
 
 Item = TypeVar("Item")
-_QUIET = ContextVar("hushed", default=False)
+_QUIET = ContextVar("quiet", default=False)
 
 
 def progress(items: Iterable[Item], stage: str, unit: str, total: int | None = None) -> Iterable[Item]:

@@ -1,9 +1,11 @@
 """The method's claims, each as a paired difference that must have the right sign."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from msd.evaluation.intervals import Estimate, Trial, mean_score, paired
+from msd.outputs.report import Figures
 
 
 class Claim(NamedTuple):
@@ -19,6 +21,7 @@ class Claim(NamedTuple):
 
 PSNR, ENERGY = "seen_psnr", "log2_energy"
 """Unseen energy is relative to the truth's, so a blank wall makes it huge. Between logs, the truth cancels."""
+REALISM = "hole_realism"
 CLAIMS = [
     Claim("A persistent warp keeps what was seen", "expE", "psdedit", PSNR),
     Claim("It cures gray patches", "expE", "psdedit", "gray_share", -1),
@@ -50,6 +53,31 @@ CLAIMS = [
 ]
 
 
+PATCH_CLAIMS = [
+    Claim("Trust keeps what was seen", "hold", "uniform", PSNR),
+    Claim("Trust makes holes more real than uniform", "hold", "uniform", REALISM, -1),
+    Claim("Trust gives more content than uniform", "hold", "uniform", ENERGY),
+    Claim("sync beats hold on what was seen", "sync", "hold", PSNR),
+    Claim("sync beats hold in the holes", "sync", "hold", REALISM, -1),
+    Claim("continuous beats sync in the holes", "continuous", "sync", REALISM, -1),
+    Claim("Regions beat per-token trust on what was seen", "default", "per-token trust", PSNR),
+    Claim("Regions beat per-token trust in the holes", "default", "per-token trust", REALISM, -1),
+    Claim("τ 0.85 gives more content than 0.5", "tau 0.85", "tau 0.5", ENERGY),
+    Claim("τ 0.85 makes holes more real than 0.5", "tau 0.85", "tau 0.5", REALISM, -1),
+    Claim("Surprise finds wrong depth", "corrected", None, "auroc_wrong_depth", chance=0.5),
+    Claim("It finds a misplaced view", "corrected", None, "auroc_misplaced_view", chance=0.5),
+    Claim("Correction mends wrong depth", "corrected", "uncorrected", "psnr_wrong_depth"),
+    Claim("It mends a misplaced view", "corrected", "uncorrected", "psnr_misplaced_view"),
+    Claim("It helps on a memory with no such fault", "corrected", "uncorrected", PSNR),
+]
+SCORES = (PSNR, "seen_ssim", "seen_sharpness", ENERGY, "hole_error", "gray_share")
+PATCH_SCORES = (PSNR, "seen_ssim", "seen_sharpness", ENERGY, REALISM)
+
+
+def with_log_energy(figures: Figures) -> Figures:
+    return figures | {ENERGY: math.log2(energy) if (energy := figures["unseen_energy"]) else None}
+
+
 def measure(claim: Claim, trials: Sequence[Trial]) -> Estimate | None:
     if claim.reference is None:
         return mean_score(trials, claim.method, claim.score)
@@ -62,32 +90,29 @@ def verdict(claim: Claim, found: Estimate | None) -> str:
     return "held" if claim.better * (found.mean - claim.chance) > 0 else "**reversed**"
 
 
-def claims_table(trials: Sequence[Trial]) -> str:
-    """In Markdown. The verdict is that of the procedural scenes."""
-    lines = ["| claim | measure | procedural (scenes) | captures | verdict |", "|---|---|---|---|---|"]
-    for claim in CLAIMS:
-        procedural, captures = (
-            measure(claim, [trial for trial in trials if trial.group == group]) for group in ("procedural", "captures")
-        )
+def claims_table(claims: Sequence[Claim], trials: Sequence[Trial], groups: Sequence[str]) -> str:
+    """In Markdown. The verdict is that of the first group of scenes."""
+    header = ["claim", "measure", f"{groups[0]} (scenes)", *groups[1:], "verdict"]
+    rows = []
+    for claim in claims:
+        first, *others = (measure(claim, [trial for trial in trials if trial.group == group]) for group in groups)
         compared = claim.method if claim.reference is None else f"{claim.method} − {claim.reference}"
-        digits = ("+" if claim.reference else "") + (".3f" if claim.score == "gray_share" else ".2f")
+        digits = ("+" if claim.reference else "") + (".3f" if claim.score in ("gray_share", REALISM) else ".2f")
         cells = [claim.says, f"{claim.score.replace('_', ' ')}: {compared}"]
-        cells += [
-            f"{procedural:{digits}} ({procedural.scenes})" if procedural else "–",
-            f"{captures:{digits}}" if captures else "–",
-        ]
-        lines.append(f"| {' | '.join(cells)} | {verdict(claim, procedural)} |")
-    return "\n".join(lines)
+        cells.append(f"{first:{digits}} ({first.scenes})" if first else "–")
+        rows.append([*cells, *(f"{each:{digits}}" if each else "–" for each in others), verdict(claim, first)])
+    return _markdown(header, rows)
 
 
-def means_table(trials: Sequence[Trial], methods: Sequence[str]) -> str:
-    scores = (PSNR, "seen_ssim", "seen_sharpness", ENERGY, "hole_error", "gray_share")
-    procedural = [trial for trial in trials if trial.group == "procedural"]
-    lines = [
-        f"| method | {' | '.join(score.replace('_', ' ') for score in scores)} |",
-        "|---" * (1 + len(scores)) + "|",
-    ]
+def means_table(trials: Sequence[Trial], group: str, methods: Sequence[str], scores: Sequence[str]) -> str:
+    members = [trial for trial in trials if trial.group == group]
+    rows = []
     for method in methods:
-        means = (mean_score(procedural, method, score) for score in scores)
-        lines.append(f"| {method} | {' | '.join(f'{each.mean:.3f}' if each else '–' for each in means)} |")
-    return "\n".join(lines)
+        means = (mean_score(members, method, score) for score in scores)
+        rows.append([method, *(f"{each.mean:.3f}" if each else "–" for each in means)])
+    return _markdown(["method", *(score.replace("_", " ") for score in scores)], rows)
+
+
+def _markdown(header: list[str], rows: list[list[str]]) -> str:
+    first, *rest = (f"| {' | '.join(cells)} |" for cells in (header, *rows))
+    return "\n".join([first, "|---" * len(header) + "|", *rest])

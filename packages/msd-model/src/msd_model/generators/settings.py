@@ -1,6 +1,7 @@
 """What a user can ask of a generator."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from msd_geometry import InputError
 from msd_model.sampling import SamplerSettings
@@ -9,13 +10,14 @@ from msd_model.sampling import SamplerSettings
 class GeneratorSettings(SamplerSettings):
     """The options of `msd sample` with the same names."""
 
-    model: str = "small"
+    model: str = "patches"
     base: str | None = None
     fast: bool = False
     routing: float | None = None
     fp8: bool = False
     self_correct: bool | None = None
     restore_detail: bool = False
+    write_back: Literal["model", "geometry", "off"] = "model"
 
     @property
     def sampler(self) -> SamplerSettings:

@@ -13,8 +13,8 @@ from msd_train.scenes.seeding import SeededRandom
 Fault = Literal["wrong_depth", "misplaced_view", "moved_object"]
 
 
-def with_fault(views: Views, scene: ProceduralScene, fault: Fault, seed: str) -> Views:
-    """`views` are the scene's first frames."""
+def with_fault(views: Views, scene: ProceduralScene | None, fault: Fault, seed: str) -> Views:
+    """`views` are the scene's first frames. Only a moved object needs the scene itself."""
     rng = SeededRandom(f"{seed}/{fault}")
     unit = scene_depth(views.depth)
     if fault == "misplaced_view":
@@ -23,6 +23,7 @@ def with_fault(views: Views, scene: ProceduralScene, fault: Fault, seed: str) ->
     height, width = views.cameras.size
     spot = points[-1, :, rng.randint(height // 4, 3 * height // 4), rng.randint(width // 4, 3 * width // 4)]
     if fault == "moved_object":
+        assert scene is not None
         return _with_moved_objects(views, scene, spot, unit, rng)
     near = (points - spot[:, None, None]).norm(dim=1) < rng.uniform(0.2, 0.4) * unit
     return replace(views, depth=torch.where(near, rng.choice([0.5, 0.65, 1.7]) * views.depth, views.depth))
