@@ -3,19 +3,20 @@
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from msd_geometry import Size, Warp, limited_size, to_nearness
 from msd_geometry.images import blur_images, dilate_images, fill_holes
+from msd_model.generators.patches.emptiness import Emptiness, at_depths
 from msd_model.generators.patches.layers import Picture
 from msd_model.generators.patches.sources import TOKEN, appearance, area_mean
 
 CELLS = 90 * 156
-HINT, BACKGROUND = 0.15, 0.6
+HINT, BACKGROUND = 0.2, 0.5
 """The knownness of a point that the warp leaves out, and of a background that is carried on behind an edge."""
-SILHOUETTE, SILHOUETTE_REACH = 0.04, 5
-"""A step in nearness, within this many cells."""
+SILHOUETTE_REACH = 6
+"""In cells."""
 
 
 def cell_grid(size: Size) -> Size:
@@ -31,9 +32,14 @@ class Canvas:
     """The share of each cell that needs no paint."""
     fixed: Float[Tensor, "rows columns"]
     """The share that stays in front of whatever is painted."""
+    foreground: Bool[Tensor, "rows columns"]
+    """Where `planes` hold what lies behind an object, in place of the object."""
+    narrow: Bool[Tensor, "rows columns"]
+    """The holes that are mostly surrounded. There, `planes` hold the background carried on."""
+    emptiness: Emptiness
 
     @classmethod
-    def of(cls, picture: Picture, hint: Warp) -> "Canvas":
+    def of(cls, picture: Picture, hint: Warp, emptiness: Emptiness) -> "Canvas":
         """`hint` shows, on the grid of cells, even the points whose depth is too unsure for the warp."""
         cells = hint.coverage.shape[1], hint.coverage.shape[2]
         covered = (picture.knownness > 0).float()
@@ -48,10 +54,16 @@ class Canvas:
         texture = fill_holes(appearance(values[:, :3], inland)[:, 3:], inland.float(), empty=0.1)
         planes = torch.cat([values[:, :3], texture, values[:, 3:]], 1)
         knownness = knownness.masked_fill(hinted, HINT).clamp(0, 1)
-        behind, hidden = _behind_silhouettes(planes, kept)
-        planes = torch.where(hidden, behind, planes)
-        knownness = knownness.masked_fill(hidden, BACKGROUND)
-        return cls(planes[0], knownness[0, 0], kept[0, 0].clamp(0, 1), fixed[0, 0].clamp(0, 1))
+
+        solid = kept > 0.9
+        foreground = _foreground(planes[:, -1:], solid, emptiness)
+        background = solid & ~foreground & ~_goes_on_from(foreground, planes[:, -1:], solid)
+        narrow = ~solid & (blur_images(kept, SILHOUETTE_REACH) > 0.65)
+        if background.any():
+            planes = torch.where(foreground | narrow, fill_holes(planes, background.float()), planes)
+            knownness = knownness.masked_fill(foreground | narrow, BACKGROUND)
+        shares = (each[0, 0].clamp(0, 1) for each in (knownness, kept, fixed))
+        return cls(planes[0], *shares, foreground[0, 0], narrow[0, 0], emptiness)
 
     @property
     def cells(self) -> Size:
@@ -62,15 +74,17 @@ class Canvas:
         return max(2, round(self.cells[0] / TOKEN)), max(2, round(self.cells[1] / TOKEN))
 
 
-def _behind_silhouettes(planes: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
-    """The background carried on, and where it stands in for the canvas: in and beside narrow holes.
+def _foreground(inverse_depth: Tensor, solid: Tensor, emptiness: Emptiness) -> Tensor:
+    """The cells of objects that are known to end at a hole: the sources saw empty space where they would go on.
 
-    Such a hole is what an object hid. Matched to the object too, it would be painted with a second one.
+    Such a hole is what the object hid. Matched to the object, it would be painted with a second one.
     """
-    solid = kept > 0.9
-    nearness = to_nearness(planes[:, -1:])
-    furthest = -dilate_images(-nearness.masked_fill(~solid, 1), SILHOUETTE_REACH)
-    background = solid & (nearness < furthest + SILHOUETTE)
-    narrow = ~solid & (blur_images(kept, SILHOUETTE_REACH) > 0.65)
-    beside = dilate_images(narrow.float(), SILHOUETTE_REACH) > 0
-    return fill_holes(planes, background.float()), narrow | (beside & solid & ~background)
+    beside = emptiness.beside((~solid[0, 0]).float(), SILHOUETTE_REACH)
+    return solid & (at_depths(beside, inverse_depth[0]) > 0.6)
+
+
+def _goes_on_from(foreground: Tensor, inverse_depth: Tensor, solid: Tensor) -> Tensor:
+    """The cells near those that are about as close to the camera, and so of the same objects."""
+    nearness = to_nearness(inverse_depth)
+    furthest = -dilate_images(-nearness.masked_fill(~foreground, 2), 2 * SILHOUETTE_REACH)
+    return solid & (nearness > furthest - 0.015)

@@ -10,12 +10,13 @@ from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
 from msd_geometry import Size
+from msd_model.generators.patches.repeats import Repeats
 
 GAIN = 10.0
 """From features to the state, whose noise has unit variance."""
 MISFIT = 0.16
 """How far a feature of a place may lie from that of the best patch for it, even with no noise."""
-WIDEST, NARROWEST = 5.0, 3.0
+WIDEST, NARROWEST = 10.0, 2.0
 """In tokens: the deviation of a patch's Gaussian window at σ = 1 and at σ = 0."""
 STRIDE = 2
 SHORTLIST = 16
@@ -28,51 +29,49 @@ class PatchDenoiser:
     def __init__(
         self,
         candidates: Float[Tensor, "channels placements tokens"],
-        price: Float[Tensor, "placements tokens"],
-        warp: Float[Tensor, "rows columns channels"],
-        knownness: Float[Tensor, "rows columns"],
-        mirrored: Bool[Tensor, "placements"],
-        random: torch.Generator,
+        cost: Float[Tensor, "placements tokens"],
+        size: Size,
+        repeats: Repeats,
     ) -> None:
-        """`price` is the negative log prior of each token of each placement, in squared feature distance."""
-        self._apart = _distances_to_patches((warp.shape[0], warp.shape[1]))
-        misfit = (candidates - warp.flatten(0, 1).T[:, None]).square_().sum(0)
-        cost = (misfit * knownness.flatten() + price).T / (2 * MISFIT**2)
-        self.shortlist = self._draw_shortlist(cost, mirrored, random)
-        """The placements that are considered."""
-        self._cost = cost[:, self.shortlist]
-        self._values = candidates[:, self.shortlist].permute(2, 0, 1).contiguous()
+        """`cost` is the negative log probability of each candidate before the state is seen, as a squared distance."""
+        self._apart = _distances_to_patches(size)
+        self._cost = cost.T.contiguous()
+        self._values = candidates.permute(2, 0, 1).contiguous()
         self._squares = self._values.square().sum(1)
+        self._repeats = repeats
         self.shares = torch.zeros_like(self._cost)
-        """Of each shortlisted placement in each token, at the latest call."""
+        """Of each placement in each token, at the latest call."""
 
     def __call__(self, state: Tensor, sigma: Float[Tensor, "rows columns"]) -> Tensor:
         level = sigma.reshape(-1, 1)
         signal = GAIN * (1 - level)
         variance = level**2 + (signal * MISFIT) ** 2
         overlap = (state.flatten(0, 1)[:, None] @ self._values)[:, 0]
-        cost = self._cost + (signal**2 * self._squares - 2 * signal * overlap) / (2 * variance)
-        windows = self._windows(NARROWEST + (WIDEST - NARROWEST) * float(sigma.max()))
-        posterior = _softmin(windows @ cost)
+        energy = (signal**2 * self._squares - 2 * signal * overlap) / (2 * variance)
+        energy += (self._cost + self._repeats.price()) / (2 * MISFIT**2)
+        windows = _windows(self._apart, NARROWEST + (WIDEST - NARROWEST) * float(sigma.max()))
+        posterior = _softmin(windows @ energy)
         votes = windows.square()
         self.shares = (votes / votes.sum(0)).T @ posterior
+        self._repeats.count(self.shares)
         return GAIN * (self._values @ self.shares[..., None]).view_as(state)
 
-    def _windows(self, deviation: float) -> Float[Tensor, "patches tokens"]:
-        return (self._apart / (-2 * deviation**2)).clamp(min=-12).exp()
 
-    def _draw_shortlist(self, cost: Tensor, mirrored: Tensor, random: torch.Generator) -> Int64[Tensor, "placements"]:
-        """A sample without replacement from each patch's posterior given the warp alone, by Gumbel's trick."""
-        whole = self._windows(WIDEST) @ cost
-        # Pieces of both hands would meet in a mirror line, so a keyframe takes the hand that fits it better.
-        cost = cost + 1e3 * (mirrored ^ (whole[:, mirrored].amin(1).sum() < whole[:, ~mirrored].amin(1).sum()))
-        lists = []
-        for deviation in (WIDEST, NARROWEST):
-            energy = self._windows(deviation) @ cost
-            energy += torch.rand(energy.shape, generator=random).clamp_(min=1e-9).log_().neg_().log_()
-            lists.append(energy.topk(min(SHORTLIST, energy.shape[1]), largest=False).indices)
-        shortlist: Tensor = torch.cat(lists).unique()
-        return shortlist
+def draw_shortlist(
+    cost: Float[Tensor, "placements tokens"], mirrored: Bool[Tensor, "placements"], size: Size, random: torch.Generator
+) -> Int64[Tensor, "shortlisted"]:
+    """A sample without replacement from each patch's posterior before the state is seen, by Gumbel's trick."""
+    apart = _distances_to_patches(size)
+    wide, narrow = (_windows(apart, deviation) @ cost.T / (2 * MISFIT**2) for deviation in (WIDEST, NARROWEST))
+    # Pieces of both hands would meet in a mirror line, so a keyframe takes the hand that fits it better.
+    hand = (mirrored == (wide[:, mirrored].amin(1).sum() < wide[:, ~mirrored].amin(1).sum())).nonzero()[:, 0]
+    energy = torch.cat([wide, narrow])[:, hand]
+    energy += torch.rand(energy.shape, generator=random).clamp_(min=1e-9).log_().neg_().log_()
+    return hand[energy.topk(SHORTLIST, largest=False).indices.unique()]
+
+
+def _windows(apart: Tensor, deviation: float) -> Float[Tensor, "patches tokens"]:
+    return (apart / (-2 * deviation**2)).clamp(min=-12).exp()
 
 
 def _softmin(energy: Tensor) -> Tensor:

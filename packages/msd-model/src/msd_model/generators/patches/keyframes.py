@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Float64
 from torch import Tensor
 
 from msd_geometry import Cameras, Warp
@@ -58,15 +58,21 @@ def choose_keyframe(holes: Float[Tensor, "frames"], cameras: Cameras, unit: floa
     rooted = holes * (holes < 1 - FOOTHOLD)
     index = int(rooted.argmax() if rooted.max() > LARGE_HOLE else holes.argmax())
     emptier = (holes >= holes[index].clamp(min=LARGE_HOLE)) & (holes < 1 - GLIMPSE)
-    headings = cameras.world_from_camera[:, :3, 2]
     while True:
         emptier[index] = False
-        apart = (cameras.centres - cameras.centres[index]) / unit
-        ahead = apart @ headings[index]
-        walked_to = emptier & (ahead > WALK) & (ahead > 0.7 * apart.norm(dim=1)) & (headings @ headings[index] > 0.5)
-        if not walked_to.any():
+        ahead = walked_to(cameras[[index]], cameras, unit) * emptier
+        if not ahead.any():
             return index
-        index = int((ahead * walked_to).argmax())
+        index = int(ahead.argmax())
+
+
+def walked_to(start: Cameras, cameras: Cameras, unit: float) -> Float64[Tensor, "cameras"]:
+    """How far each camera has gone into the picture of `start`, in scene depths. 0 if it has not, or faces away."""
+    heading = start.world_from_camera[0, :3, 2]
+    apart = (cameras.centres - start.centres) / unit
+    ahead = apart @ heading
+    inside = (ahead > WALK) & (ahead > 0.7 * apart.norm(dim=1)) & (cameras.world_from_camera[:, :3, 2] @ heading > 0.5)
+    return torch.where(inside, ahead, 0)
 
 
 def widened(cameras: Cameras) -> Cameras:

@@ -21,7 +21,7 @@ SURVEYED = 60 * 104
 """The grid on which a pixel's surroundings are weighed, whatever the picture's size."""
 SURROUNDINGS, DISTRICT = 2.0, 9.0
 """On that grid."""
-KNOWN, SOLID, MAINLAND = (0.36, 0.39), (0.5, 0.62), (0.26, 0.28)
+KNOWN, SOLID, MAINLAND = (0.36, 0.39), (0.5, 0.62), (0.29, 0.31)
 """Between these, an observed pixel goes from giving way to standing: in the knownness of its surroundings, in their
 coverage, and in the knownness of its district."""
 STRAINED = 0.2
@@ -71,7 +71,7 @@ def draw_layers(
     stack.draw(wet)
     imagined = stack.planes
     drawn = stack.weight > 0
-    imagined[:3] += _relighting(observed.colour[0] - imagined[:3], observed.coverage[0] * drawn * (0.2 + opacity))
+    imagined[:3] += _relighting(observed.colour[0] - imagined[:3], observed.coverage[0] * drawn * (0.08 + opacity))
 
     # With nothing behind it, even a doubtful pixel is better than none.
     behind = (1 - opacity) * stack.weight

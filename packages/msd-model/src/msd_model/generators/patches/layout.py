@@ -5,21 +5,31 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Float, Int64
 from torch import Tensor
 
 from msd_evidence import trust_regions
 from msd_geometry.images import dilate_images
 from msd_model.generators.patches.canvas import Canvas
-from msd_model.generators.patches.denoiser import GAIN, PatchDenoiser
+from msd_model.generators.patches.denoiser import GAIN, PatchDenoiser, draw_shortlist
+from msd_model.generators.patches.emptiness import at_depths
 from msd_model.generators.patches.placements import Placements, Projector
+from msd_model.generators.patches.repeats import Repeats, places_of
 from msd_model.generators.patches.sources import APPEARANCE, features
-from msd_schedule import CalendarName, CalendarSettings, denoise, make_calendar
+from msd_schedule import Calendar, CalendarName, CalendarSettings, denoise, make_calendar
 
 REGIONS = 32
 """Of trust, in one keyframe."""
-MOST_PIECES = 14
-UNFIT_PRICE = 0.15
+MOST_PIECES, MENDERS = 14, 5
+INLAND = 0.15
+"""How much a kept token counts when it is far from any hole."""
+WARP_WEIGHT = 3.0
+"""Of the warp as an observation at every step, beside a token that has no noise."""
+INTRUSION_PRICE = 0.04
+"""Of a cell that would lie where the sources saw empty space."""
+BUSY_PRICE = 0.04
+"""Of texture energy. A thicket hides any seam, so without this it would spread."""
+UNFIT_PRICE = 0.2
 """Of a cell that is masked, or past its source's edge."""
 
 
@@ -29,6 +39,10 @@ class Schedule:
     levels: CalendarSettings = field(default_factory=CalendarSettings)
     trust: Literal["regions", "tokens"] = "regions"
 
+    def of(self, knownness: Float[Tensor, "rows columns"]) -> Calendar:
+        trust = trust_regions(knownness[None], REGIONS).trust[0] if self.trust == "regions" else knownness
+        return make_calendar(self.calendar, knownness, trust, self.levels)
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -36,44 +50,54 @@ class Layout:
     """The features of each token."""
     pieces: Placements
     shares: Float[Tensor, "pieces rows columns"]
-    misfit: Float[Tensor, "pieces rows columns"]
-    """The squared distance of each piece from the sample."""
+    distance: Float[Tensor, "pieces rows columns"]
+    """Of each piece from the sample."""
+    repeats: Float[Tensor, "pieces rows columns"]
+    """The price of each, for what the sample shows elsewhere."""
 
 
 def price_of(
     planes: Float[Tensor, "6 placements points"], placed: Float[Tensor, "placements"]
 ) -> Float[Tensor, "placements points"]:
     """The negative log prior of painting each point from each placement, in squared feature distance."""
-    return UNFIT_PRICE * planes[APPEARANCE + 1] + placed[:, None]
+    return UNFIT_PRICE * planes[APPEARANCE + 1] + BUSY_PRICE * planes[APPEARANCE - 1] + placed[:, None]
 
 
 def sample_layout(canvas: Canvas, projector: Projector, schedule: Schedule, random: torch.Generator) -> Layout:
-    knownness, kept = F.adaptive_avg_pool2d(torch.stack([canvas.knownness, canvas.kept]), canvas.tokens)
-    weight = canvas.knownness + 1e-3
-    warp = features(
-        F.adaptive_avg_pool2d(canvas.planes * weight, canvas.tokens)
-        / F.adaptive_avg_pool2d(weight[None], canvas.tokens)
-    ).permute(1, 2, 0)
-    wanted = 1 - kept
-    # What is kept says most about the hole where it borders it.
-    rim = 0.15 + 0.85 * dilate_images((2 * wanted).clamp(max=1)[None, None], 1)[0, 0]
+    size = canvas.tokens
+    knownness, kept, narrow = F.adaptive_avg_pool2d(torch.stack([canvas.knownness, canvas.kept, canvas.narrow]), size)
+    weight = canvas.knownness[None] + 1e-3
+    known = F.adaptive_avg_pool2d(canvas.planes * weight, size) / F.adaptive_avg_pool2d(weight, size)
+    wanted = 1 - kept.flatten()
+    # What is kept says most about a hole where it borders it.
+    rim = INLAND + (1 - INLAND) * dilate_images((2 - 2 * kept).clamp(max=1)[None, None], 1).flatten()
 
+    rays = projector.rays(size)
     placements = projector.all_placements(random)
-    planes = projector.read(projector.sources.tokens, placements, projector.rays(canvas.tokens))
+    planes = projector.read(projector.sources.tokens, placements, rays)
     candidates = features(planes)
-    price = price_of(planes, projector.price(placements)) * (0.1 + 0.9 * wanted.flatten())
-    denoiser = PatchDenoiser(candidates, price, warp, knownness * rim, placements.moves[:, 3] < 0, random)
+    misfit = (candidates - features(known).flatten(1)[:, None]).square_().sum(0)
+    price = price_of(planes, projector.price(placements))
+    cost = WARP_WEIGHT * knownness.flatten() * rim * misfit + (INLAND + (1 - INLAND) * wanted) * price
+    cost += INTRUSION_PRICE * wanted * at_depths(canvas.emptiness.on(size).flatten(1), planes[APPEARANCE])
+    menders = _menders(misfit, price, narrow.flatten())
+    shortlist = torch.cat([menders, draw_shortlist(cost, placements.moves[:, 3] < 0, size, random)])
+    placements = placements[shortlist]
+    candidates = candidates[:, shortlist]
 
-    trust = trust_regions(knownness[None], REGIONS).trust[0] if schedule.trust == "regions" else knownness
-    calendar = make_calendar(schedule.calendar, knownness, trust, schedule.levels)
-    noise = torch.randn(warp.shape, generator=random)
-    sample = denoise(denoiser, calendar, GAIN * warp, noise, prediction="sample").permute(2, 0, 1) / GAIN
+    places, rarities = projector.identities(placements, rays)
+    points = projector.camera.resized(size).unproject(projector.sources.unit / known[-1:].clamp(min=1e-3))[0].flatten(1)
+    kept_places = places_of(points - projector.sources.cameras.centres.mean(0).float()[:, None])
+    repeats = Repeats(places.long(), rarities, kept_places, kept.flatten(), size)
+    denoiser = PatchDenoiser(candidates, cost[shortlist], size, repeats)
+    anchor = GAIN * features(known).permute(1, 2, 0)
+    noise = torch.randn(anchor.shape, generator=random)
+    sample = denoise(denoiser, schedule.of(knownness), anchor, noise, prediction="sample").permute(2, 0, 1) / GAIN
 
-    best = _leading(denoiser.shares, wanted.flatten())
-    chosen = denoiser.shortlist[best]
-    misfit = (candidates[:, chosen] - sample.flatten(1)[:, None]).square().sum(0)
-    shares = denoiser.shares[:, best].T
-    return Layout(sample, placements[chosen], shares.view(-1, *canvas.tokens), misfit.view(-1, *canvas.tokens))
+    chosen = torch.cat([torch.arange(len(menders)), _leading(denoiser.shares, wanted)]).unique()
+    distance = (candidates[:, chosen] - sample.flatten(1)[:, None]).square().sum(0).sqrt()
+    maps = (denoiser.shares[:, chosen].T, distance, repeats.price()[:, chosen].T)
+    return Layout(sample, placements[chosen], *(each.view(-1, *size) for each in maps))
 
 
 def _leading(shares: Float[Tensor, "tokens placements"], wanted: Float[Tensor, "tokens"]) -> Tensor:
@@ -81,3 +105,13 @@ def _leading(shares: Float[Tensor, "tokens placements"], wanted: Float[Tensor, "
     held = (wanted.sqrt() + 1e-6) @ shares
     best = held.topk(min(MOST_PIECES, len(held)))
     return best.indices[best.values > 0.002 * best.values[0]]
+
+
+def _menders(misfit: Tensor, price: Tensor, narrow: Float[Tensor, "tokens"]) -> Int64[Tensor, "menders"]:
+    """A few placements that between them suit the narrow holes, which are smaller than any patch."""
+    holed = narrow > 0
+    cost = (misfit[:, holed] + price[:, holed]).sqrt() * narrow[holed].sqrt()
+    chosen = [int(cost.sum(1).argmin())] if holed.any() else []
+    while 0 < len(chosen) < min(MENDERS, int(holed.sum())):
+        chosen.append(int(torch.minimum(cost, cost[chosen].amin(0)).sum(1).argmin()))
+    return torch.tensor(chosen, dtype=torch.long)

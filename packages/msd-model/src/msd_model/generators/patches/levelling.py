@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 HUE_WEIGHT = 2.5
+TAIL = 2.0
 SWEEPS, OVERRELAXATION = 80, 1.8
 
 
@@ -41,7 +42,7 @@ def level_pieces(
 def likeness(steps: Tensor, edge: float) -> Tensor:
     """A change of shade is more often the light than another object, and a change of hue is not."""
     shade = steps.mean(-1, keepdim=True)
-    return ((shade + HUE_WEIGHT * (steps - shade)).square().mean(-1) / -(edge**2)).clamp(min=-20).exp()
+    return (1 + (shade + HUE_WEIGHT * (steps - shade)).square().mean(-1) / (TAIL * edge**2)) ** -TAIL
 
 
 @njit(cache=True, nogil=True, fastmath=True)

@@ -7,21 +7,24 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
-from msd_geometry import from_nearness, to_nearness
+from msd_geometry import Size, from_nearness, to_nearness
 from msd_geometry.images import blur_images, dilate_images
 from msd_geometry.render import IMAGINED_CONFIDENCE
 from msd_model.generators.patches.canvas import Canvas
+from msd_model.generators.patches.cuts import cut_pieces, neighbours_within
+from msd_model.generators.patches.emptiness import at_depths
 from msd_model.generators.patches.layout import Layout, price_of
 from msd_model.generators.patches.levelling import level_pieces
 from msd_model.generators.patches.placements import Placements, Projector
-from msd_model.generators.patches.seams import cut_pieces, neighbours_within
 from msd_model.generators.patches.sources import APPEARANCE, features
 
-BACKING = 4
+BACKING = 5
 """In cells. A piece goes on this far behind what is kept, so that no crack opens when the camera moves."""
-LAYOUT_WEIGHT, UNFIT_COST, OVERPAINT_COST, DOUBT_COST, FORBIDDEN = 0.15, 1.0, 0.002, 0.3, 50.0
+LAYOUT_WEIGHT, UNFIT_COST, OVERPAINT_COST, DOUBT_COST, FORBIDDEN = 0.08, 0.4, 0.002, 0.3, 50.0
 """For a cell, beside a seam's feature distance: of straying from the layout, of a masked source, of painting over a
 sheet, of leaving a doubtful one, and of leaving a hole."""
+INTRUSION_COST = 0.1
+RIM_SEAM_COST = 1.5
 UNSURE = 0.1
 """How much a cell that is painted over counts as evidence, beside one that stays."""
 FIRM = 10.0
@@ -29,8 +32,8 @@ FIRM = 10.0
 NUDGES = (0.02, 0.01, 0.005)
 """In radians."""
 ALIGNED_CELLS = 600
-COLOUR_EDGE, COLOUR_REACH = 0.55, 8.0
-"""In contrasts of the scene, and in cells."""
+COLOUR_EDGE, COLOUR_REACH = 0.2, 16.0
+"""The step in colour that counts as an edge, and how many cells a smaller one is spread over."""
 DEPTH_EDGE, DEPTH_REACH = 0.15, 25.0
 """In nearness, and in cells."""
 FURTHEST = 1e-3
@@ -44,32 +47,40 @@ class Montage:
     painted: Bool[Tensor, "rows columns"]
 
 
-def assemble(canvas: Canvas, layout: Layout, projector: Projector) -> Montage:
+def assemble(canvas: Canvas, layout: Layout, projector: Projector, random: torch.Generator) -> Montage:
     """The pieces cover the holes, and may run on over wet sheets to wherever the seam shows least."""
     needed = _grown(canvas.kept < 0.9, BACKING)
     region = _grown(needed | (canvas.fixed < 0.9), 1)
     rays = projector.rays(canvas.cells)[:, region.flatten()]
     neighbours = neighbours_within(region)
     known = canvas.planes[:, region]
-    shares, misfit = F.interpolate(torch.stack([layout.shares, layout.misfit]), canvas.cells, mode="bilinear")
+    strays = LAYOUT_WEIGHT * layout.distance + layout.repeats
+    shares, strays = F.interpolate(torch.stack([layout.shares, strays]), canvas.cells, mode="bilinear")
 
     rim = canvas.knownness * (UNSURE + (1 - UNSURE) * canvas.kept) * needed
     pieces = _aligned(layout.pieces, (shares * rim)[:, region], features(known), rays, projector)
     planes = projector.read(projector.sources.cells, pieces, rays)
     prior = (
-        LAYOUT_WEIGHT * misfit[:, region].sqrt() + price_of(planes, projector.price(pieces)) + UNFIT_COST * planes[-1]
+        strays[:, region]
+        + price_of(planes, projector.price(pieces))
+        + UNFIT_COST * planes[-1].square() * _roughness(canvas.cells, random)[region]
     )
+    prior += INTRUSION_COST * at_depths(canvas.emptiness.on(canvas.cells)[:, region], planes[APPEARANCE])
     # The canvas itself is the last piece.
     planes = torch.cat([planes[:-1], known[:, None]], 1)
     values = features(planes).permute(1, 2, 0).contiguous()
     fixed = canvas.fixed[region]
-    labels = cut_pieces(values, _cell_costs(values, prior, canvas.knownness[region], fixed, needed[region]), neighbours)
+    evidence = canvas.knownness * (UNSURE + (1 - UNSURE) * canvas.fixed.maximum(canvas.narrow))
+    labels = cut_pieces(
+        values * _seam_weights(canvas, random)[region, None],
+        _cell_costs(values, prior, evidence[region], canvas.knownness[region], fixed, needed[region]),
+        neighbours,
+    )
     unpainted = labels == len(pieces)
-    anchored = torch.maximum(fixed, FIRM * unpainted)
+    anchored = torch.maximum(fixed, FIRM * unpainted) * ~canvas.foreground[region]
 
     offsets = torch.zeros(3, *canvas.cells)
-    edge = COLOUR_EDGE * projector.sources.contrast
-    offsets[:, region] = level_pieces(values[..., :3], labels, neighbours, anchored, edge, COLOUR_REACH).T
+    offsets[:, region] = level_pieces(values[..., :3], labels, neighbours, anchored, COLOUR_EDGE, COLOUR_REACH).T
     nearness = to_nearness(planes[APPEARANCE])[..., None]
     joined = nearness[labels, torch.arange(len(labels))]
     joined += level_pieces(nearness, labels, neighbours, anchored, DEPTH_EDGE, DEPTH_REACH)
@@ -82,10 +93,24 @@ def _grown(cells: Bool[Tensor, "rows columns"], radius: int) -> Bool[Tensor, "ro
     return dilate_images(cells.float()[None, None], radius)[0, 0] > 0
 
 
-def _cell_costs(values: Tensor, prior: Tensor, knownness: Tensor, fixed: Tensor, needed: Tensor) -> Tensor:
+def _roughness(size: Size, random: torch.Generator) -> Float[Tensor, "rows columns"]:
+    """A factor that wanders about 1. Where a source ends, it keeps the seam from following that straight edge."""
+    noise = torch.randn(1, 1, size[0] // 5 + 2, size[1] // 5 + 2, generator=random)
+    return (1.5 * F.interpolate(noise, size, mode="bicubic")[0, 0]).exp()
+
+
+def _seam_weights(canvas: Canvas, random: torch.Generator) -> Float[Tensor, "rows columns"]:
+    """A seam should wander, and keep away from the rim, which is often the straight edge of a view."""
+    rim = _grown(canvas.fixed > 0.5, BACKING) & _grown(canvas.kept < 0.5, BACKING)
+    return (1 + RIM_SEAM_COST * rim) * _roughness(canvas.cells, random) ** 0.4
+
+
+def _cell_costs(
+    values: Tensor, prior: Tensor, evidence: Tensor, knownness: Tensor, fixed: Tensor, needed: Tensor
+) -> Tensor:
     """Of each piece in each cell, and last of leaving the cell as it is."""
     distance = (values[:-1] - values[-1]).square().sum(-1).sqrt()
-    painting = knownness * (UNSURE + (1 - UNSURE) * fixed) * distance + (1 - (1 - UNSURE) * fixed) * prior
+    painting = evidence * distance + (1 - (1 - UNSURE) * fixed) * prior
     doubt = DOUBT_COST * (IMAGINED_CONFIDENCE - knownness).clamp(min=0)
     leaving = FORBIDDEN * needed + (1 - fixed) * (painting.amin(0) - OVERPAINT_COST + doubt)
     return torch.cat([painting, leaving[None]])

@@ -7,11 +7,12 @@ import torch
 from jaxtyping import Float64
 from torch import Tensor
 
-from msd_geometry import Cameras, Views, World, limited_size, splat
+from msd_geometry import UNCONFIRMED, Cameras, Views, World, limited_size, splat
 from msd_geometry.render import Sheet
 from msd_model.generators.interface import OnProgress
 from msd_model.generators.patches.canvas import Canvas, cell_grid
-from msd_model.generators.patches.keyframes import Scout
+from msd_model.generators.patches.emptiness import Emptiness
+from msd_model.generators.patches.keyframes import Scout, walked_to
 from msd_model.generators.patches.layers import draw_layers
 from msd_model.generators.patches.layout import Schedule, sample_layout
 from msd_model.generators.patches.montage import assemble
@@ -34,7 +35,9 @@ class Painter:
         self._schedule = schedule
         self._path = path
         self._random = torch.Generator().manual_seed(seed % 2**63)
-        self._every_point = replace(world.observed, depth_error=torch.zeros_like(world.observed.depth_error))
+        # With no error in their depth, the splat draws these however far the camera has gone.
+        confirmed = world.observed.keeping(world.observed.confidence > UNCONFIRMED + 0.01)
+        self._confirmed = replace(confirmed, depth_error=torch.zeros_like(confirmed.depth_error))
 
     def paint_window(
         self, cameras: Cameras, scout: Scout, earlier: Sequence[Sheet], on_progress: OnProgress
@@ -46,23 +49,29 @@ class Painter:
         at_first = float(scout.holes().sum())
         while (keyframe := scout.take_keyframe()) is not None:
             index, hole = keyframe
-            in_front = hole > OVERPAINTING_HOLE and bool(sheets)
-            place = 0 if in_front else len(sheets)
-            layers = (earlier, sheets) if in_front else ([*earlier, *sheets], [])
-            patches.insert(place, self.paint(cameras[[index]], *layers))
+            camera = cameras[[index]]
+            place = self._place(camera, sheets) if hole > OVERPAINTING_HOLE else len(sheets)
+            patches.insert(place, self.paint(camera, [*earlier, *sheets[:place]], sheets[place:]))
             sheets.insert(place, Sheet.of(patches[place], self._world.unit))
             scout.add([sheets[place]])
             on_progress(1 - float(scout.holes().sum()) / at_first)
         return patches
+
+    def _place(self, camera: Cameras, sheets: Sequence[Sheet]) -> int:
+        """In front, but for sheets that were painted from further back. Seen from there, it would hang like a poster."""
+        further_back = [
+            at for at, sheet in enumerate(sheets) if walked_to(sheet.camera, camera, self._world.unit).any()
+        ]
+        return max(further_back, default=-1) + 1
 
     def paint(self, camera: Cameras, sheets: Sequence[Sheet], wet: Sequence[Sheet]) -> Views:
         """A patch that goes behind `sheets` and in front of the `wet` ones."""
         small = camera.resized(limited_size(camera.size, CANVAS_PIXELS))
         observed = splat(self._world.observed, small).to(CPU)
         picture = draw_layers(observed, sheets, small, camera.size[1] / small.size[1], wet)
-        hint = splat(self._every_point, camera.resized(cell_grid(camera.size))).to(CPU)
-        canvas = Canvas.of(picture, hint)
+        hint = splat(self._confirmed, camera.resized(cell_grid(camera.size))).to(CPU)
+        canvas = Canvas.of(picture, hint, Emptiness.along(camera, self._sources))
         projector = Projector(self._sources, camera)
         layout = sample_layout(canvas, projector, self._schedule, self._random)
-        montage = assemble(canvas, layout, projector)
+        montage = assemble(canvas, layout, projector, self._random)
         return make_patch(montage, projector, self._world, self._path, self._random)

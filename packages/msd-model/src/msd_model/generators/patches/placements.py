@@ -20,13 +20,13 @@ TURNS = 29
 STRETCHES = (0.75, 1.3)
 SMALL_TILTS, WIDE_TILTS = (-0.15, -0.07, 0.07, 0.15), (-0.4, 0.0, 0.4)
 """In heights of the view: from level, and from where the source looked."""
-TILT_PRICE, STRETCH_PRICE = 0.12, 0.02
+TILT_PRICE, STRETCH_PRICE = 0.07, 0.02
 """In squared feature distance for each cell: per radian, and per squared log."""
-MIRROR_PRICE, SYMMETRY_PRICE = 0.002, 0.05
+MIRROR_PRICE, SYMMETRY_PRICE = 0.002, 0.3
 """Of a mirror image, and of one that would face its original."""
-ASKEW_PRICE, SQUARE = 0.01, 0.06
+ASKEW_PRICE, SQUARE = 0.006, 0.06
 """Of a turn that is over this many radians from a right angle in the world. One that is not keeps walls in line."""
-BORDER = 0.06
+BORDER = 0.15
 """In half widths of a source. Beyond its edge it is reflected, and by this far out it is as unfit as a masked pixel."""
 
 
@@ -114,6 +114,18 @@ class Projector:
             part[APPEARANCE + 1] += outside
             planes[:, chosen] = part
         return planes
+
+    def identities(
+        self, placements: Placements, rays: Float[Tensor, "3 points"]
+    ) -> Float[Tensor, "2 points placements"]:
+        planes = torch.empty(2, len(placements), rays.shape[1])
+        for view in placements.view.unique().tolist():
+            chosen = (placements.view == view).nonzero()[:, 0]
+            grid = self._grid(placements[chosen], rays)[0][None]
+            planes[:, chosen] = F.grid_sample(
+                self.sources.identities[view, None], grid, "nearest", "reflection", False
+            )[0]
+        return planes.mT
 
     def colour(self, placement: Placements, rays: Float[Tensor, "3 points"]) -> Float[Tensor, "3 points"]:
         """At the source's full size, for one placement."""

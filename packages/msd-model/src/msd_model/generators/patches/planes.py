@@ -6,12 +6,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from msd_geometry import to_nearness
-from msd_model.generators.patches.seams import cut_pieces, neighbours_within
+from msd_model.generators.patches.cuts import cut_pieces, neighbours_within
 
 GUESSES, MOST_PLANES = 256, 7
 TOLERANCE = 0.05
 """In nearness. A depth further than this from a plane does not belong to it."""
-CREASE_WEIGHT = 5.0
+CREASE_WEIGHT = 10.0
 """Of a step in nearness between two planes, beside the cost of a cell that fits neither."""
 MISFIT_WEIGHT = 0.15
 NEIGHBOURHOOD = 6

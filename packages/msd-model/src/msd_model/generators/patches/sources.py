@@ -8,13 +8,14 @@ from jaxtyping import Bool, Float, Float64
 from torch import Tensor
 
 from msd_geometry import Cameras, Size, Views, solid_depth, to_nearness, up_direction
-from msd_geometry.images import blur_images, fill_holes
+from msd_geometry.images import blur_images, fill_holes, sample_images
+from msd_model.generators.patches.repeats import places_of, rarity
 
 CPU = torch.device("cpu")
 MOST_VIEWS = 10
 TOKEN = 6
 """Cells to a token's side. The layout is denoised on tokens, and seams run between cells."""
-TEXTURE_WEIGHT, DEPTH_WEIGHT = 2.5, 1.0
+TEXTURE_WEIGHT, DEPTH_WEIGHT = 2.5, 2.0
 """In a match, beside one colour."""
 APPEARANCE = 4
 """Channels: three colours and the texture energy."""
@@ -32,6 +33,8 @@ class Sources:
     """Appearance, inverse depth in scene depths, and the share that is masked."""
     tokens: Float[Tensor, "views 6 fewer_rows fewer_columns"]
     """The same, averaged over about a token."""
+    identities: Float[Tensor, "views 2 fewer_rows fewer_columns"]
+    """Each of those tokens' place in the scene, and how rare its kind is."""
     up: Float64[Tensor, "3"]
     unit: float
     contrast: float
@@ -57,7 +60,16 @@ class Sources:
         tokens = area_mean(blur_images(cells, TOKEN / 4), _shrunk(size, TOKEN / 2))
         up = up_direction(*solid_depth(seen), seen.cameras.world_from_camera[-1, :3, :3], unit)
         contrast = float(cells[:, :3].std((0, 2, 3)).mean()) + 0.02
-        return cls(views.cameras, images, cells, tokens, up, unit, contrast)
+        return cls(views.cameras, images, cells, tokens, _identities(tokens, views.cameras, unit), up, unit, contrast)
+
+    def look_at(
+        self, points: Float[Tensor, "1 3 rows columns"], channels: slice = slice(None)
+    ) -> tuple[Float[Tensor, "views channels rows columns"], Tensor, Tensor]:
+        """For each view: the cells that it shows in front of or behind the points, their nearness, and if in view."""
+        cameras = self.cameras.resized((self.cells.shape[2], self.cells.shape[3]))
+        projected = cameras.project(points)
+        nearness = to_nearness(self.unit / projected[:, 2].clamp(min=1e-6))
+        return sample_images(self.cells[:, channels], projected[:, :2]), nearness, cameras.in_view(projected)
 
 
 def area_mean(planes: Tensor, size: Size) -> Tensor:
@@ -78,6 +90,13 @@ def appearance(
 def features(planes: Tensor) -> Tensor:
     """What patches are matched on, from appearance and inverse depth along the first axis."""
     return torch.cat([planes[:APPEARANCE], DEPTH_WEIGHT * to_nearness(planes[APPEARANCE : APPEARANCE + 1])])
+
+
+def _identities(tokens: Tensor, cameras: Cameras, unit: float) -> Tensor:
+    depth = unit / tokens[:, APPEARANCE].clamp(min=1e-3)
+    points = cameras.resized((tokens.shape[2], tokens.shape[3])).unproject(depth)
+    places = places_of(points.transpose(0, 1) - cameras.centres.mean(0).float().view(3, 1, 1, 1))
+    return torch.stack([places, rarity(tokens[:, :APPEARANCE].movedim(1, -1).flatten(0, 2)).view_as(depth)], 1)
 
 
 def _shrunk(size: Size, factor: float) -> Size:

@@ -15,7 +15,7 @@ Array = NDArray[np.float32]
 Labels = NDArray[np.int64]
 
 SWEEPS = 2
-SEAM_FLOOR = 0.03
+SEAM_FLOOR = 0.06
 """What a seam costs even where it cannot be seen, which keeps pieces whole."""
 _TINY = 1e-6
 
