@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from msd_evidence import PixelEvidence
-from msd_geometry import Cameras, Views, World, limited_size, splat
+from msd_geometry import Cameras, Views, Warp, World, limited_size, splat
 from msd_geometry.images import Frames
 from msd_geometry.render import LayeredWarp, Sheet
 from msd_model.generators.interface import Chunk, Generated, GeneratorInfo, OnProgress, WindowState
@@ -18,7 +18,7 @@ from msd_model.generators.patches.layers import SURVEYED, draw_layers
 from msd_model.generators.patches.layout import Schedule
 from msd_model.generators.patches.painter import Painter
 from msd_model.generators.patches.sources import CPU, Sources
-from msd_model.generators.patches.surprise import surprise, undoubted_points
+from msd_model.generators.patches.surprise import undoubted_points, warp_surprise
 from msd_model.generators.settings import GeneratorSettings
 from msd_model.sampling import Keyframes
 from msd_schedule import CalendarSettings
@@ -76,10 +76,10 @@ class PatchGenerator:
         observed = warps.observed.to(CPU)
         generated = Generated(chunk, Keyframes(evidence.warp.colour, None), warps.combined)
         if self._self_corrects:
-            frames = range(len(chunk.frames))
-            surprises = torch.stack([surprise(observed[at : at + 1], chunk.cameras[[at]], sources) for at in frames])
-            kept = undoubted_points(world.observed, chunk.cameras, observed, surprises)
-            generated = replace(generated, kept_points=kept, uncertainty=surprises.to(kept.device))
+            kept = undoubted_points(world, sources)
+            generated = replace(
+                generated, kept_points=kept, uncertainty=_doubt(observed, chunk, sources).to(kept.device)
+            )
             if not kept.all():
                 world = replace(world, observed=world.observed.keeping(kept))
                 observed = splat(world.observed, chunk.cameras).to(CPU)
@@ -102,7 +102,7 @@ class PatchGenerator:
 
     def surprise(self, window: WindowState, camera: Cameras, evidence: PixelEvidence) -> Float[Tensor, "height width"]:
         """From 0 to 1: the higher, the more surely this one camera's warp is wrong."""
-        cells = surprise(evidence.warp.to(CPU), camera, self._sources_of(window))
+        cells = warp_surprise(evidence.warp.to(CPU), camera, self._sources_of(window))
         return F.interpolate(cells[None, None], camera.size, mode="bilinear")[0, 0].to(evidence.knownness.device)
 
     def _sources_of(self, window: WindowState) -> Sources:
@@ -119,3 +119,8 @@ class PatchGenerator:
             id(patch): self._sheets.get(id(patch)) or (patch, Sheet.of(patch, world.unit)) for patch in world.patches
         }
         return [self._sheets[id(patch)][1] for patch in world.patches]
+
+
+def _doubt(observed: Warp, chunk: Chunk, sources: Sources) -> Float[Tensor, "frames rows columns"]:
+    frames = range(len(chunk.frames))
+    return torch.stack([warp_surprise(observed[at : at + 1], chunk.cameras[[at]], sources) for at in frames])

@@ -24,7 +24,7 @@ SURROUNDINGS, DISTRICT = 2.0, 9.0
 KNOWN, SOLID, MAINLAND = (0.36, 0.39), (0.5, 0.62), (0.29, 0.31)
 """Between these, an observed pixel goes from giving way to standing: in the knownness of its surroundings, in their
 coverage, and in the knownness of its district."""
-STRAINED = 0.2
+STRAINED = 0.1
 """The knownness of a sheet that has given way."""
 RELIT_EDGE = 0.2
 """Layers that differ by much more than this show different things, and not one thing in another light."""

@@ -27,6 +27,8 @@ INTRUSION_COST = 0.1
 RIM_SEAM_COST = 1.5
 UNSURE = 0.1
 """How much a cell that is painted over counts as evidence, beside one that stays."""
+TINT = 0.007
+"""How firmly a doubtful cell that is painted again holds its broad colour."""
 FIRM = 10.0
 """How firmly a cell that is left as it is holds its colour and depth, beside a link between two cells."""
 NUDGES = (0.02, 0.01, 0.005)
@@ -80,7 +82,8 @@ def assemble(canvas: Canvas, layout: Layout, projector: Projector, random: torch
     anchored = torch.maximum(fixed, FIRM * unpainted) * ~canvas.foreground[region]
 
     offsets = torch.zeros(3, *canvas.cells)
-    offsets[:, region] = level_pieces(values[..., :3], labels, neighbours, anchored, COLOUR_EDGE, COLOUR_REACH).T
+    tinted = anchored + TINT * canvas.knownness[region] * (1 - canvas.kept[region])
+    offsets[:, region] = level_pieces(values[..., :3], labels, neighbours, tinted, COLOUR_EDGE, COLOUR_REACH).T
     nearness = to_nearness(planes[APPEARANCE])[..., None]
     joined = nearness[labels, torch.arange(len(labels))]
     joined += level_pieces(nearness, labels, neighbours, anchored, DEPTH_EDGE, DEPTH_REACH)

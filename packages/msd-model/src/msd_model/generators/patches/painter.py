@@ -58,7 +58,7 @@ class Painter:
         return patches
 
     def _place(self, camera: Cameras, sheets: Sequence[Sheet]) -> int:
-        """In front, but for sheets that were painted from further back. Seen from there, it would hang like a poster."""
+        """In front, but for sheets painted from further back. Seen from there, it would hang like a poster."""
         further_back = [
             at for at, sheet in enumerate(sheets) if walked_to(sheet.camera, camera, self._world.unit).any()
         ]

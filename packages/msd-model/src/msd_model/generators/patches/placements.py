@@ -26,8 +26,8 @@ MIRROR_PRICE, SYMMETRY_PRICE = 0.002, 0.3
 """Of a mirror image, and of one that would face its original."""
 ASKEW_PRICE, SQUARE = 0.006, 0.06
 """Of a turn that is over this many radians from a right angle in the world. One that is not keeps walls in line."""
-BORDER = 0.15
-"""In half widths of a source. Beyond its edge it is reflected, and by this far out it is as unfit as a masked pixel."""
+BORDER = (0.15, 0.09)
+"""In half widths and heights. A source is reflected at its edge, and this far out is as unfit as a masked pixel."""
 
 
 @dataclass(frozen=True)
@@ -110,8 +110,8 @@ class Projector:
             grid, ahead = self._grid(placements[chosen], rays)
             part = F.grid_sample(level[view, None], grid[None], padding_mode="reflection", align_corners=False)[0]
             part[APPEARANCE] *= ahead
-            outside = torch.maximum(grid[..., 0].abs(), grid[..., 1].abs()).sub_(1).div_(BORDER).clamp_(0, 2)
-            part[APPEARANCE + 1] += outside
+            beside, above = ((grid.abs() - 1) / torch.tensor(BORDER)).unbind(-1)
+            part[APPEARANCE + 1] += torch.maximum(beside, above).clamp_(0, 2)
             planes[:, chosen] = part
         return planes
 

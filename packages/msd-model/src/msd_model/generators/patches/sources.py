@@ -37,6 +37,8 @@ class Sources:
     """Each of those tokens' place in the scene, and how rare its kind is."""
     up: Float64[Tensor, "3"]
     unit: float
+    clearance: float
+    """In scene depths: how near the observed cameras came to things, but for a few."""
     contrast: float
     """The deviation of a colour from its mean."""
 
@@ -59,8 +61,20 @@ class Sources:
         cells = torch.cat([appearance(area_mean(images, size)), inverse, 1 - area_mean(usable, size)], 1)
         tokens = area_mean(blur_images(cells, TOKEN / 4), _shrunk(size, TOKEN / 2))
         up = up_direction(*solid_depth(seen), seen.cameras.world_from_camera[-1, :3, :3], unit)
+        nearest = (inverse[:, 0] / views.cameras.resized(size).local_rays(CPU).norm(dim=1)).quantile(0.97)
+        clearance = 1 / max(float(nearest), 1)
         contrast = float(cells[:, :3].std((0, 2, 3)).mean()) + 0.02
-        return cls(views.cameras, images, cells, tokens, _identities(tokens, views.cameras, unit), up, unit, contrast)
+        return cls(
+            views.cameras,
+            images,
+            cells,
+            tokens,
+            _identities(tokens, views.cameras, unit),
+            up,
+            unit,
+            clearance,
+            contrast,
+        )
 
     def look_at(
         self, points: Float[Tensor, "1 3 rows columns"], channels: slice = slice(None)

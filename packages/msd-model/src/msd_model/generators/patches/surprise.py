@@ -1,51 +1,81 @@
-"""The denoiser's surprise at the warp, and the self-correction that takes surprising points out of the memory."""
+"""The denoiser's surprise at a warp, and the self-correction that takes surprising points out of the memory.
+
+Surprise is a patch's misfit with the observed patches that its own depth points to: in colour, in pattern and in
+depth. Its misfit with the nearest patch anywhere says less, since a misplaced table is still a good table.
+"""
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from msd_geometry import Cameras, Memory, Warp, to_nearness
+from msd_geometry import Cameras, Memory, Warp, World, limited_size, to_nearness
 from msd_geometry.images import blur_images, sample_images
-from msd_model.generators.patches.canvas import cell_grid
-from msd_model.generators.patches.sources import APPEARANCE, Sources, area_mean
+from msd_model.generators.patches.sources import APPEARANCE, CPU, Sources, area_mean
 
+CELLS = 90 * 156
 PATCH = 2.0
 """In cells: the deviation of a patch's window."""
-SAME_SURFACE = 0.03
-"""In nearness."""
-DOUBTED = 0.5
+HIDDEN, INTRUDING = 0.03, 0.04
+"""In nearness. A view says nothing of what is this far behind its surface, and refutes what is this far before it."""
+FAINT = 0.03
+"""A pattern of less contrast than this is noise."""
+DOUBTED = 0.37
 
 
-def surprise(warp: Warp, camera: Cameras, sources: Sources) -> Float[Tensor, "rows columns"]:
-    """How badly the observed patches that ought to show each cell explain it, from 0 to 1. For one frame."""
-    size = cell_grid(camera.size)
-    covered = warp.coverage[:, None]
-    planes = area_mean(torch.cat([warp.colour * covered, covered], 1), size)
-    colour = planes[:, :3] / planes[:, 3:].clamp(min=1e-6)
-    inverse = F.interpolate(warp.inverse_depth[None], size, mode="nearest-exact")[0]
-    projected = sources.cameras.project(camera.resized(size).unproject(sources.unit / inverse.clamp(min=1e-3)))
-    grid = sources.cameras.resized((sources.cells.shape[2], sources.cells.shape[3]))
-    scale = torch.tensor([grid.size[1] / sources.cameras.size[1], grid.size[0] / sources.cameras.size[0]])
-    seen = sample_images(sources.cells, projected[:, :2] * scale[:, None, None])
-    lead = to_nearness(sources.unit / projected[:, 2:].clamp(min=1e-6)) - to_nearness(seen[:, APPEARANCE, None])
-    witness = (sources.cameras.in_view(projected) & (inverse > 0))[:, None] & (lead > -SAME_SURFACE)
-    witness = witness * (1 - seen[:, -1:])
+def warp_surprise(warp: Warp, camera: Cameras, sources: Sources) -> Float[Tensor, "rows columns"]:
+    """From 0 to 1, for one frame."""
+    return _surprise(warp.colour, warp.inverse_depth, camera, sources)
+
+
+def undoubted_points(world: World, sources: Sources) -> Bool[Tensor, "points"]:
+    """Each observed view is judged as the warp into its own camera, so a wrong one takes no other's points with it."""
+    kept = []
+    for index in range(len(world.seen.cameras)):
+        view = world.seen[[index]].to(CPU)
+        depth, confidence = view.completed(0)
+        inverse = torch.where(confidence > 0, world.unit / depth, 0)
+        surprise = _surprise(view.images.float(), inverse, view.cameras, sources)
+        kept.append(_at_points_of(index, world.observed, surprise) < DOUBTED)
+    return torch.cat(kept)
+
+
+def _at_points_of(view: int, memory: Memory, cells: Float[Tensor, "rows columns"]) -> Float[Tensor, "points"]:
+    points = memory.position[memory.source == view]
+    if not len(points):
+        return points[:, 0]
+    camera = memory.cameras[[view]].resized((cells.shape[0], cells.shape[1]))
+    return sample_images(cells[None, None].to(points), camera.project(points.T[None, :, None])[:, :2])[0, 0, 0]
+
+
+def _surprise(
+    colour: Float[Tensor, "1 3 height width"],
+    inverse_depth: Float[Tensor, "1 height width"],
+    camera: Cameras,
+    sources: Sources,
+) -> Float[Tensor, "rows columns"]:
+    size = limited_size(camera.size, CELLS)
+    covered = (inverse_depth > 0)[:, None].float()
+    colour, covered = area_mean(torch.cat([colour * covered, covered], 1), size).split([3, 1], 1)
+    colour = colour / covered.clamp(min=1e-6)
+    inverse = F.interpolate(inverse_depth[None], size, mode="nearest-exact")[0]
+    seen, nearness, in_view = sources.look_at(camera.resized(size).unproject(sources.unit / inverse.clamp(min=1e-3)))
+    lead = (nearness - to_nearness(seen[:, APPEARANCE]))[:, None]
+    shown = (in_view & (inverse > 0))[:, None] * (1 - seen[:, -1:])
+
     misfit = ((seen[:, :3] - colour).square().mean(1, keepdim=True).sqrt() / sources.contrast).clamp(max=1)
-    sums = blur_images(torch.cat([misfit * witness, witness], 1).sum(0, keepdim=True), PATCH)[0]
-    return sums[0] / (sums[1] + 0.1)
+    misfit += _pattern_misfit(seen[:, :3].mean(1, keepdim=True), colour.mean(1, keepdim=True), shown)
+    misfit += (lead / INTRUDING).clamp(0, 1)
+    witness = shown * (lead > -HIDDEN)
+    total, weight = blur_images(torch.cat([misfit * witness, witness], 1).sum(0, keepdim=True), PATCH)[0]
+    surprise: Tensor = total / (3 * (weight + 0.1))
+    return surprise
 
 
-def undoubted_points(
-    memory: Memory, cameras: Cameras, warp: Warp, surprises: Float[Tensor, "frames rows columns"]
-) -> Bool[Tensor, "points"]:
-    """All but those that some frame shows where it is doubted. What they hid stays."""
-    kept = torch.ones(len(memory), dtype=torch.bool, device=memory.position.device)
-    doubted = F.interpolate(surprises[None], cameras.size, mode="bilinear")[0] > DOUBTED
-    for frame in doubted.flatten(1).any(1).nonzero()[:, 0].tolist():
-        shown = (warp.inverse_depth[frame] * doubted[frame]).to(memory.position)
-        projected = cameras[[frame]].project(memory.position.T[None, :, None])
-        inverse = sample_images(shown[None, None], projected[:, :2], "nearest")[0, 0, 0]
-        on_surface = (inverse * projected[0, 2, 0] / memory.scene_depth - 1).abs() < 0.06
-        kept &= ~(on_surface & cameras.in_view(projected)[0, 0])
-    return kept
+def _pattern_misfit(first: Tensor, second: Tensor, weight: Tensor) -> Tensor:
+    """The variance of two patches' difference over the sum of their own, which no change of exposure raises much."""
+    moments = [torch.ones_like(first), first, second.expand_as(first), first**2 + second**2, (first - second) ** 2]
+    sums = blur_images(torch.cat(moments, 1) * weight, PATCH)
+    first, second, squares, difference = (sums[:, 1:] / (sums[:, :1] + 1e-3)).split(1, 1)
+    spread = (squares - first**2 - second**2).clamp(min=0)
+    return ((difference - (first - second) ** 2) / (spread + FAINT**2)).clamp(0, 1)
