@@ -14,6 +14,7 @@ from msd_geometry import Cameras, Memory, Views, Warp, World, tensor_record
 from msd_geometry.images import Frames
 from msd_geometry.render import LayeredWarp
 from msd_model.sampling import Keyframes
+from msd_schedule import CalendarSettings
 
 OnProgress = Callable[[float], object]
 """Takes the share of a window's sampling that is done."""
@@ -62,6 +63,14 @@ class TrustShares:
     """The trusted share of the fully covered tokens in the first new frame."""
     doubted: float = 0
 
+    @classmethod
+    def of(
+        cls, trust: Float[Tensor, "frames rows columns"], first_coverage: Float[Tensor, "rows columns"]
+    ) -> "TrustShares":
+        trusted = (trust >= CalendarSettings.trust_threshold).float()
+        covered = trusted[0][first_coverage == 1]
+        return cls(float(trusted.mean()), float(covered.mean()) if len(covered) else None)
+
 
 @tensor_record
 class Generated:
@@ -71,7 +80,7 @@ class Generated:
     known: Warp
     """The world from the chunk's keyframes. Write-back fills its holes."""
     trust: TrustShares | None = None
-    """Of the whole window. With none, the report counts pixels as tokens."""
+    """Of the whole window. With none, the report pools the output's knownness into tokens."""
     kept_points: Bool[Tensor, "points"] | None = None
     """The observed points that self-correction leaves in the world."""
     uncertainty: Float[Tensor, "keyframes rows columns"] | None = None

@@ -13,10 +13,13 @@ from msd_model.generators.patches.layers import Picture
 from msd_model.generators.patches.sources import TOKEN, appearance, area_mean
 
 CELLS = 90 * 156
-HINT, BACKGROUND = 0.2, 0.5
+HINT, BACKGROUND = 0.3, 0.5
 """The knownness of a point that the warp leaves out, and of a background that is carried on behind an edge."""
 SILHOUETTE_REACH = 6
 """In cells."""
+SEEN_EMPTY = 0.55
+SAME_THING = 0.015
+"""In nearness."""
 
 
 def cell_grid(size: Size) -> Size:
@@ -48,16 +51,17 @@ class Canvas:
         values, coverage, knownness, kept, fixed = area_mean(stack[None], cells).split([4, 1, 1, 1, 1], 1)
         inland = dilate_images(1 - coverage, 1) < 0.5
         values = values / coverage.clamp(min=1e-6)
-        hinted = (hint.coverage[None] > 0) & (knownness < HINT)
+        hinted = (hint.coverage[None] > 0) & (knownness < HINT * hint.confidence) & (kept < 0.5)
         values = torch.where(hinted, torch.cat([hint.colour, hint.inverse_depth[None]], 1), values)
         values = fill_holes(values, ((coverage > 0.05) | hinted).float())
         texture = fill_holes(appearance(values[:, :3], inland)[:, 3:], inland.float(), empty=0.1)
         planes = torch.cat([values[:, :3], texture, values[:, 3:]], 1)
-        knownness = knownness.masked_fill(hinted, HINT).clamp(0, 1)
+        knownness = torch.where(hinted, HINT * hint.confidence, knownness)
 
         solid = kept > 0.9
-        foreground = _foreground(planes[:, -1:], solid, emptiness)
-        background = solid & ~foreground & ~_goes_on_from(foreground, planes[:, -1:], solid)
+        objects = _objects(planes[:, -1:], solid, emptiness)
+        foreground = objects & (dilate_images((~solid).float(), SILHOUETTE_REACH) > 0)
+        background = solid & ~objects
         narrow = ~solid & (blur_images(kept, SILHOUETTE_REACH) > 0.65)
         if background.any():
             planes = torch.where(foreground | narrow, fill_holes(planes, background.float()), planes)
@@ -74,17 +78,14 @@ class Canvas:
         return max(2, round(self.cells[0] / TOKEN)), max(2, round(self.cells[1] / TOKEN))
 
 
-def _foreground(inverse_depth: Tensor, solid: Tensor, emptiness: Emptiness) -> Tensor:
-    """The cells of objects that are known to end at a hole: the sources saw empty space where they would go on.
+def _objects(inverse_depth: Tensor, solid: Tensor, emptiness: Emptiness) -> Tensor:
+    """The cells of things that are known to end at a hole: the sources saw empty space where they would go on.
 
-    Such a hole is what the object hid. Matched to the object, it would be painted with a second one.
+    Such a hole is what the thing hid. Matched to the thing, it would be painted with a second one.
     """
     beside = emptiness.beside((~solid[0, 0]).float(), SILHOUETTE_REACH)
-    return solid & (at_depths(beside, inverse_depth[0]) > 0.6)
-
-
-def _goes_on_from(foreground: Tensor, inverse_depth: Tensor, solid: Tensor) -> Tensor:
-    """The cells near those that are about as close to the camera, and so of the same objects."""
+    silhouette = solid & (at_depths(beside, inverse_depth[0]) > SEEN_EMPTY)
+    # Cells nearby that are about as close to the camera are of the same thing.
     nearness = to_nearness(inverse_depth)
-    furthest = -dilate_images(-nearness.masked_fill(~foreground, 2), 2 * SILHOUETTE_REACH)
-    return solid & (nearness > furthest - 0.015)
+    furthest = -dilate_images(-nearness.masked_fill(~silhouette, 2), 2 * SILHOUETTE_REACH)
+    return solid & (nearness > furthest - SAME_THING)

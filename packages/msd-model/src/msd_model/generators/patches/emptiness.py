@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from msd_geometry import Cameras, Size, from_nearness, limited_size, to_nearness
-from msd_geometry.images import dilate_images
+from msd_geometry.images import blur_images
 from msd_model.generators.patches.sources import APPEARANCE, Sources
 
 RAYS, LEVELS = 30 * 52, 32
@@ -39,8 +39,11 @@ class Emptiness:
         return F.interpolate(self.shares[None], size, mode="bilinear", antialias=True)[0]
 
     def beside(self, holes: Float[Tensor, "rows columns"], reach: int) -> Float[Tensor, "levels rows columns"]:
-        """The most in any hole within `reach` cells."""
-        return dilate_images((self.on((holes.shape[0], holes.shape[1])) * holes)[None], reach)[0]
+        """The mean over the holes within about `reach` cells, or 0 where there are none."""
+        size = self.shares.shape[1], self.shares.shape[2]
+        weight = F.adaptive_avg_pool2d(holes[None], size)
+        sums = blur_images(torch.cat([self.shares * weight, weight])[None], 0.5 * reach * size[0] / len(holes))
+        return F.interpolate(sums[:, :-1] / (sums[:, -1:] + 0.01), holes.shape, mode="bilinear")[0]
 
 
 def at_depths(levels: Float[Tensor, "levels *points"], inverse_depth: Float[Tensor, "count *points"]) -> Tensor:

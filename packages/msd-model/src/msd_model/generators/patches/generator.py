@@ -14,10 +14,11 @@ from msd_geometry.render import LayeredWarp, Sheet
 from msd_model.generators.interface import Chunk, Generated, GeneratorInfo, OnProgress, WindowState
 from msd_model.generators.patches.canvas import cell_grid
 from msd_model.generators.patches.keyframes import Scout, widened
-from msd_model.generators.patches.layers import SURVEYED, draw_layers
+from msd_model.generators.patches.layers import draw_layers
 from msd_model.generators.patches.layout import Schedule
 from msd_model.generators.patches.painter import Painter
 from msd_model.generators.patches.sources import CPU, Sources
+from msd_model.generators.patches.standing import SURVEYED
 from msd_model.generators.patches.surprise import undoubted_points, warp_surprise
 from msd_model.generators.settings import GeneratorSettings
 from msd_model.sampling import Keyframes

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from msd_geometry import Cameras, Warp
 from msd_geometry.render import Sheet, SheetStack
-from msd_model.generators.patches.layers import standing
+from msd_model.generators.patches.standing import observed_layer
 
 MARGIN = 0.08
 """A keyframe reaches this share of the frame past each edge, so that its neighbours need no paint of their own."""
-SMALLEST_HOLE, LARGE_HOLE = 0.004, 0.25
+SMALLEST_HOLE, LARGE_HOLE = 0.0025, 0.25
 """As shares of a frame."""
 FOOTHOLD, GLIMPSE = 0.2, 0.03
 """The share of a keyframe that should be known for the rest to grow from, and the least at the end of a walk."""
@@ -27,7 +27,7 @@ class Scout:
         """`fineness` is the output's pixels to one of these cameras', along a side."""
         self._cameras = cameras
         self._unit = unit
-        self._observed = standing(observed)
+        self._observed = observed_layer(observed, cameras)[0]
         self._stacks = [SheetStack(cameras[[index]], fineness) for index in range(len(cameras))]
         self._unpainted = torch.ones(len(cameras), dtype=torch.bool)
 

@@ -14,8 +14,8 @@ from msd_model.generators.patches.canvas import Canvas
 from msd_model.generators.patches.denoiser import GAIN, PatchDenoiser, draw_shortlist
 from msd_model.generators.patches.emptiness import at_depths
 from msd_model.generators.patches.placements import Placements, Projector
-from msd_model.generators.patches.repeats import Repeats, places_of
-from msd_model.generators.patches.sources import APPEARANCE, features
+from msd_model.generators.patches.repeats import Repeats, places_of, stands_before
+from msd_model.generators.patches.sources import APPEARANCE, features, misfit_of
 from msd_schedule import Calendar, CalendarName, CalendarSettings, denoise, make_calendar
 
 REGIONS = 32
@@ -27,7 +27,9 @@ WARP_WEIGHT = 3.0
 """Of the warp as an observation at every step, beside a token that has no noise."""
 INTRUSION_PRICE = 0.04
 """Of a cell that would lie where the sources saw empty space."""
-BUSY_PRICE = 0.04
+FORWARD_PRICE = 0.2
+"""Of an object where there should be what lies behind one."""
+BUSY_PRICE = 0.03
 """Of texture energy. A thicket hides any seam, so without this it would spread."""
 UNFIT_PRICE = 0.2
 """Of a cell that is masked, or past its source's edge."""
@@ -65,7 +67,8 @@ def price_of(
 
 def sample_layout(canvas: Canvas, projector: Projector, schedule: Schedule, random: torch.Generator) -> Layout:
     size = canvas.tokens
-    knownness, kept, narrow = F.adaptive_avg_pool2d(torch.stack([canvas.knownness, canvas.kept, canvas.narrow]), size)
+    maps = torch.stack([canvas.knownness, canvas.kept, canvas.narrow, canvas.foreground])
+    knownness, kept, narrow, foreground = F.adaptive_avg_pool2d(maps, size)
     weight = canvas.knownness[None] + 1e-3
     known = F.adaptive_avg_pool2d(canvas.planes * weight, size) / F.adaptive_avg_pool2d(weight, size)
     wanted = 1 - kept.flatten()
@@ -76,11 +79,13 @@ def sample_layout(canvas: Canvas, projector: Projector, schedule: Schedule, rand
     placements = projector.all_placements(random)
     planes = projector.read(projector.sources.tokens, placements, rays)
     candidates = features(planes)
-    misfit = (candidates - features(known).flatten(1)[:, None]).square_().sum(0)
+    misfit = misfit_of(candidates, features(known).flatten(1)[:, None], (kept + narrow).flatten())
     price = price_of(planes, projector.price(placements))
     cost = WARP_WEIGHT * knownness.flatten() * rim * misfit + (INLAND + (1 - INLAND) * wanted) * price
     cost += INTRUSION_PRICE * wanted * at_depths(canvas.emptiness.on(size).flatten(1), planes[APPEARANCE])
-    menders = _menders(misfit, price, narrow.flatten())
+    forward = FORWARD_PRICE * foreground.flatten() * stands_before(planes[APPEARANCE], known[-1].flatten())
+    cost += forward
+    menders = _menders(misfit, price + forward, (narrow + foreground).flatten())
     shortlist = torch.cat([menders, draw_shortlist(cost, placements.moves[:, 3] < 0, size, random)])
     placements = placements[shortlist]
     candidates = candidates[:, shortlist]
@@ -96,8 +101,8 @@ def sample_layout(canvas: Canvas, projector: Projector, schedule: Schedule, rand
 
     chosen = torch.cat([torch.arange(len(menders)), _leading(denoiser.shares, wanted)]).unique()
     distance = (candidates[:, chosen] - sample.flatten(1)[:, None]).square().sum(0).sqrt()
-    maps = (denoiser.shares[:, chosen].T, distance, repeats.price()[:, chosen].T)
-    return Layout(sample, placements[chosen], *(each.view(-1, *size) for each in maps))
+    results = (denoiser.shares[:, chosen].T, distance, repeats.price()[:, chosen].T)
+    return Layout(sample, placements[chosen], *(each.view(-1, *size) for each in results))
 
 
 def _leading(shares: Float[Tensor, "tokens placements"], wanted: Float[Tensor, "tokens"]) -> Tensor:
@@ -108,7 +113,7 @@ def _leading(shares: Float[Tensor, "tokens placements"], wanted: Float[Tensor, "
 
 
 def _menders(misfit: Tensor, price: Tensor, narrow: Float[Tensor, "tokens"]) -> Int64[Tensor, "menders"]:
-    """A few placements that between them suit the narrow holes, which are smaller than any patch."""
+    """A few placements that between them suit the narrow holes and the backs of objects: no patch is so small."""
     holed = narrow > 0
     cost = (misfit[:, holed] + price[:, holed]).sqrt() * narrow[holed].sqrt()
     chosen = [int(cost.sum(1).argmin())] if holed.any() else []

@@ -16,15 +16,20 @@ from msd_model.generators.patches.emptiness import at_depths
 from msd_model.generators.patches.layout import Layout, price_of
 from msd_model.generators.patches.levelling import level_pieces
 from msd_model.generators.patches.placements import Placements, Projector
-from msd_model.generators.patches.sources import APPEARANCE, features
+from msd_model.generators.patches.repeats import stands_before
+from msd_model.generators.patches.sources import APPEARANCE, features, misfit_of
 
 BACKING = 5
 """In cells. A piece goes on this far behind what is kept, so that no crack opens when the camera moves."""
 LAYOUT_WEIGHT, UNFIT_COST, OVERPAINT_COST, DOUBT_COST, FORBIDDEN = 0.08, 0.4, 0.002, 0.3, 50.0
 """For a cell, beside a seam's feature distance: of straying from the layout, of a masked source, of painting over a
 sheet, of leaving a doubtful one, and of leaving a hole."""
-INTRUSION_COST = 0.1
+INTRUSION_COST, REPEAT_WEIGHT = 0.15, 1.5
+"""Of a cell in space that was seen to be empty, and of the layout's price for repeats."""
 RIM_SEAM_COST = 1.5
+"""How much dearer a seam is beside the rim."""
+FORWARD_COST = 0.5
+"""Of an object behind an object, which would slide out as a second one when the camera moves."""
 UNSURE = 0.1
 """How much a cell that is painted over counts as evidence, beside one that stays."""
 TINT = 0.007
@@ -56,30 +61,22 @@ def assemble(canvas: Canvas, layout: Layout, projector: Projector, random: torch
     rays = projector.rays(canvas.cells)[:, region.flatten()]
     neighbours = neighbours_within(region)
     known = canvas.planes[:, region]
-    strays = LAYOUT_WEIGHT * layout.distance + layout.repeats
-    shares, strays = F.interpolate(torch.stack([layout.shares, strays]), canvas.cells, mode="bilinear")
 
     rim = canvas.knownness * (UNSURE + (1 - UNSURE) * canvas.kept) * needed
+    shares = _on_cells(layout.shares, canvas)
     pieces = _aligned(layout.pieces, (shares * rim)[:, region], features(known), rays, projector)
     planes = projector.read(projector.sources.cells, pieces, rays)
-    prior = (
-        strays[:, region]
-        + price_of(planes, projector.price(pieces))
-        + UNFIT_COST * planes[-1].square() * _roughness(canvas.cells, random)[region]
-    )
-    prior += INTRUSION_COST * at_depths(canvas.emptiness.on(canvas.cells)[:, region], planes[APPEARANCE])
+    prior = _on_cells(LAYOUT_WEIGHT * layout.distance + REPEAT_WEIGHT * layout.repeats, canvas)[:, region]
+    prior += price_of(planes, projector.price(pieces))
+    prior += UNFIT_COST * planes[-1].square() * _roughness(canvas.cells, random)[region]
+    costs = _cell_costs(planes, prior, canvas, region, needed[region])
+
     # The canvas itself is the last piece.
     planes = torch.cat([planes[:-1], known[:, None]], 1)
     values = features(planes).permute(1, 2, 0).contiguous()
-    fixed = canvas.fixed[region]
-    evidence = canvas.knownness * (UNSURE + (1 - UNSURE) * canvas.fixed.maximum(canvas.narrow))
-    labels = cut_pieces(
-        values * _seam_weights(canvas, random)[region, None],
-        _cell_costs(values, prior, evidence[region], canvas.knownness[region], fixed, needed[region]),
-        neighbours,
-    )
+    labels = cut_pieces(values * _seam_weights(canvas, random)[region, None], costs, neighbours)
     unpainted = labels == len(pieces)
-    anchored = torch.maximum(fixed, FIRM * unpainted) * ~canvas.foreground[region]
+    anchored = torch.maximum(canvas.fixed[region], FIRM * unpainted) * ~canvas.foreground[region]
 
     offsets = torch.zeros(3, *canvas.cells)
     tinted = anchored + TINT * canvas.knownness[region] * (1 - canvas.kept[region])
@@ -90,6 +87,10 @@ def assemble(canvas: Canvas, layout: Layout, projector: Projector, random: torch
     inverse_depth = canvas.planes[APPEARANCE].masked_scatter(region, from_nearness(joined, FURTHEST))
     label_map = torch.full(canvas.cells, -1).masked_scatter(region, labels.masked_fill(unpainted, -1))
     return Montage(_fetch(pieces, label_map, offsets, projector), inverse_depth, label_map >= 0)
+
+
+def _on_cells(tokens: Float[Tensor, "pieces fewer_rows fewer_columns"], canvas: Canvas) -> Tensor:
+    return F.interpolate(tokens[None], canvas.cells, mode="bilinear")[0]
 
 
 def _grown(cells: Bool[Tensor, "rows columns"], radius: int) -> Bool[Tensor, "rows columns"]:
@@ -108,12 +109,16 @@ def _seam_weights(canvas: Canvas, random: torch.Generator) -> Float[Tensor, "row
     return (1 + RIM_SEAM_COST * rim) * _roughness(canvas.cells, random) ** 0.4
 
 
-def _cell_costs(
-    values: Tensor, prior: Tensor, evidence: Tensor, knownness: Tensor, fixed: Tensor, needed: Tensor
-) -> Tensor:
-    """Of each piece in each cell, and last of leaving the cell as it is."""
-    distance = (values[:-1] - values[-1]).square().sum(-1).sqrt()
-    painting = evidence * distance + (1 - (1 - UNSURE) * fixed) * prior
+def _cell_costs(planes: Tensor, prior: Tensor, canvas: Canvas, region: Tensor, needed: Tensor) -> Tensor:
+    """Of each piece in each cell of the region, and last of leaving the cell as it is."""
+    known = canvas.planes[:, None, region]
+    maps = (canvas.knownness, canvas.kept, canvas.fixed, canvas.narrow, canvas.foreground)
+    knownness, kept, fixed, narrow, foreground = (each[region].float() for each in maps)
+    evidence = knownness * (UNSURE + (1 - UNSURE) * fixed.maximum(narrow))
+    prior = prior + INTRUSION_COST * at_depths(canvas.emptiness.on(canvas.cells)[:, region], planes[APPEARANCE])
+    painting = evidence * misfit_of(features(planes), features(known), kept.maximum(narrow)).sqrt()
+    painting += (1 - (1 - UNSURE) * fixed) * prior
+    painting += FORWARD_COST * foreground * stands_before(planes[APPEARANCE], known[APPEARANCE])
     doubt = DOUBT_COST * (IMAGINED_CONFIDENCE - knownness).clamp(min=0)
     leaving = FORBIDDEN * needed + (1 - fixed) * (painting.amin(0) - OVERPAINT_COST + doubt)
     return torch.cat([painting, leaving[None]])

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float64
 from torch import Tensor
 
-from msd_geometry import UNCONFIRMED, Cameras, Views, World, limited_size, splat
+from msd_geometry import Cameras, Views, World, limited_size, splat
 from msd_geometry.render import Sheet
 from msd_model.generators.interface import OnProgress
 from msd_model.generators.patches.canvas import Canvas, cell_grid
@@ -35,9 +35,8 @@ class Painter:
         self._schedule = schedule
         self._path = path
         self._random = torch.Generator().manual_seed(seed % 2**63)
-        # With no error in their depth, the splat draws these however far the camera has gone.
-        confirmed = world.observed.keeping(world.observed.confidence > UNCONFIRMED + 0.01)
-        self._confirmed = replace(confirmed, depth_error=torch.zeros_like(confirmed.depth_error))
+        # With no error in their depth, the splat draws the points however far the camera has gone.
+        self._every_point = replace(world.observed, depth_error=torch.zeros_like(world.observed.depth_error))
 
     def paint_window(
         self, cameras: Cameras, scout: Scout, earlier: Sequence[Sheet], on_progress: OnProgress
@@ -69,7 +68,7 @@ class Painter:
         small = camera.resized(limited_size(camera.size, CANVAS_PIXELS))
         observed = splat(self._world.observed, small).to(CPU)
         picture = draw_layers(observed, sheets, small, camera.size[1] / small.size[1], wet)
-        hint = splat(self._confirmed, camera.resized(cell_grid(camera.size))).to(CPU)
+        hint = splat(self._every_point, camera.resized(cell_grid(camera.size))).to(CPU)
         canvas = Canvas.of(picture, hint, Emptiness.along(camera, self._sources))
         projector = Projector(self._sources, camera)
         layout = sample_layout(canvas, projector, self._schedule, self._random)

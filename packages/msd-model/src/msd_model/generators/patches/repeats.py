@@ -6,15 +6,18 @@ import torch
 from jaxtyping import Float, Int64
 from torch import Tensor
 
-from msd_geometry import Size
+from msd_geometry import Size, to_nearness
+from msd_geometry.images import blur_images
 
 PLACE_ANGLE = 0.11
 """In radians. Seen from the middle of the sources, points within about this of each other are one place."""
 COMMON_SHARE = 0.04
 """A token is as rare as it is far from all but this share of the others."""
+STANDS_OUT = 0.025
+"""In nearness."""
 SAME_COPY = 2.5
 """In tokens. Any further apart, two tokens that show one place are two copies of it."""
-REPEAT_PRICE = 0.02
+REPEAT_PRICE = 0.015
 MEMORY = 0.6
 """The share of the last step's count that the next keeps. With none, two copies would come and go together."""
 
@@ -33,6 +36,16 @@ def rarity(tokens: Float[Tensor, "count channels"]) -> Float[Tensor, "count"]:
     apart = torch.cdist(tokens, others).kthvalue(1 + int(COMMON_SHARE * len(others))).values
     usual, rare = apart.quantile(torch.tensor([0.5, 0.9]))
     return ((apart - usual) / (rare - usual + 1e-6)).clamp(0, 1)
+
+
+def prominence(inverse_depth: Float[Tensor, "views 1 rows columns"]) -> Float[Tensor, "views 1 rows columns"]:
+    """From 0 to 1, how far a thing stands out from its surroundings. A floor or a wall does not, at any slope."""
+    around = blur_images(inverse_depth, max(inverse_depth.shape[2:]) / 8)
+    return stands_before(inverse_depth, around)
+
+
+def stands_before(inverse_depth: Tensor, background: Tensor) -> Tensor:
+    return ((to_nearness(inverse_depth) - to_nearness(background)) / STANDS_OUT).clamp(0, 1)
 
 
 class Repeats:

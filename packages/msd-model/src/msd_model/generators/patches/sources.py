@@ -9,7 +9,7 @@ from torch import Tensor
 
 from msd_geometry import Cameras, Size, Views, solid_depth, to_nearness, up_direction
 from msd_geometry.images import blur_images, fill_holes, sample_images
-from msd_model.generators.patches.repeats import places_of, rarity
+from msd_model.generators.patches.repeats import places_of, prominence, rarity
 
 CPU = torch.device("cpu")
 MOST_VIEWS = 10
@@ -34,7 +34,7 @@ class Sources:
     tokens: Float[Tensor, "views 6 fewer_rows fewer_columns"]
     """The same, averaged over about a token."""
     identities: Float[Tensor, "views 2 fewer_rows fewer_columns"]
-    """Each of those tokens' place in the scene, and how rare its kind is."""
+    """Each of those tokens' place in the scene, and how much a repeat of it would be noticed."""
     up: Float64[Tensor, "3"]
     unit: float
     clearance: float
@@ -106,11 +106,18 @@ def features(planes: Tensor) -> Tensor:
     return torch.cat([planes[:APPEARANCE], DEPTH_WEIGHT * to_nearness(planes[APPEARANCE : APPEARANCE + 1])])
 
 
+def misfit_of(first: Tensor, second: Tensor, kept: Tensor) -> Tensor:
+    """The squared distance between features on the first axis. Where a cell is not `kept`, its depth is no guide."""
+    squares = (first - second).square_()
+    return squares[:APPEARANCE].sum(0) + kept * squares[APPEARANCE]
+
+
 def _identities(tokens: Tensor, cameras: Cameras, unit: float) -> Tensor:
     depth = unit / tokens[:, APPEARANCE].clamp(min=1e-3)
     points = cameras.resized((tokens.shape[2], tokens.shape[3])).unproject(depth)
     places = places_of(points.transpose(0, 1) - cameras.centres.mean(0).float().view(3, 1, 1, 1))
-    return torch.stack([places, rarity(tokens[:, :APPEARANCE].movedim(1, -1).flatten(0, 2)).view_as(depth)], 1)
+    rare = rarity(tokens[:, :APPEARANCE].movedim(1, -1).flatten(0, 2)).view_as(depth)
+    return torch.stack([places, rare.maximum(prominence(tokens[:, APPEARANCE, None])[:, 0])], 1)
 
 
 def _shrunk(size: Size, factor: float) -> Size:
