@@ -40,7 +40,7 @@ class Report(Settings):
     first_trusted_share: float | None
     """The same among the fully covered tokens of the first new latent frame. It tests the depth's confidence."""
     probe_passes: int = 0
-    """Forward passes that self-correction added."""
+    """Checks of the memory that self-correction added: one a window. For a transformer, each is a forward pass."""
     doubted_share: float | None = None
     """Of the new frames' tokens, the share that it had imagined again."""
     seconds: dict[str, float]

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from statistics import fmean
 
+import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 from tqdm import tqdm
@@ -21,12 +22,16 @@ from msd.pipeline.scoring import TruthScorer
 from msd.pipeline.state import FilmState, Pipeline
 from msd.runtime import Stopwatch, describe_device, peak_gpu_memory
 from msd.settings import ShotOptions
+from msd_evidence import trust_regions
+from msd_geometry import limited_size
 from msd_geometry.captures import cameras_to_json
 from msd_geometry.progress import say
 from msd_geometry.scores import Scorer
 from msd_geometry.world import save_world
 from msd_model.generators import TrustShares
-from msd_schedule import CalendarSettings
+
+TOKENS_PER_FRAME = 144
+"""For the trusted shares of a generator that reports none. It is the small model's count."""
 
 
 def record(
@@ -120,7 +125,7 @@ class _Recorder:
         info = self._pipeline.generator.info
         first_new = self._state.filmed
         stop = self._state.next_frames(self._shot, info).stop
-        pixel_trust: list[TrustShares] = []
+        tokens: list[Tensor] = []
 
         def advance(share: float) -> None:
             self._on_progress((first_new + share * (stop - first_new)) / len(self._shot.cameras))
@@ -132,7 +137,7 @@ class _Recorder:
 
         def composed(footage: Footage) -> None:
             self._totals.seen_frames += float(footage.coverage.mean((1, 2)).sum())
-            pixel_trust.extend(map(_pixel_trust, footage.knownness))
+            tokens.append(_as_tokens(footage))
             advance((1 + (footage.span.stop - first_new) / (stop - first_new)) / 2)
             self._write(footage)
 
@@ -140,7 +145,9 @@ class _Recorder:
             for footage in () if self._totals.windows else opening_footage(self._shot, info):
                 self._write(footage)
             self._state, trust = film_window(self._pipeline, self._shot, self._state, composed, sampled)
-        trust = trust or TrustShares(fmean(each.trusted for each in pixel_trust), pixel_trust[0].first_covered)
+        if trust is None:
+            knownness, coverage, doubted = torch.cat(tokens).unbind(1)
+            trust = replace(TrustShares.of(trust_regions(knownness).trust, coverage[0]), doubted=float(doubted.mean()))
         self._totals.add_window(stop, trust)
 
     def _write(self, footage: Footage) -> None:
@@ -151,7 +158,9 @@ class _Recorder:
         self._bar.update(len(footage.output))
 
 
-def _pixel_trust(knownness: Float[Tensor, "height width"]) -> TrustShares:
-    trusted = int((knownness >= CalendarSettings.trust_threshold).count_nonzero())
-    covered = int(knownness.count_nonzero())
-    return TrustShares(trusted / knownness.numel(), trusted / covered if covered else None)
+def _as_tokens(footage: Footage) -> Float[Tensor, "frames 3 rows columns"]:
+    """The means of knownness, coverage and doubt."""
+    knownness = footage.knownness
+    doubted = 0 * knownness if footage.uncertainty is None else (footage.uncertainty > 0.5).to(knownness)
+    grid = limited_size((knownness.shape[1], knownness.shape[2]), TOKENS_PER_FRAME)
+    return F.adaptive_avg_pool2d(torch.stack([knownness, knownness.sign(), doubted], 1), grid)

@@ -84,6 +84,7 @@ class Generated:
     kept_points: Bool[Tensor, "points"] | None = None
     """The observed points that self-correction leaves in the world."""
     uncertainty: Float[Tensor, "keyframes rows columns"] | None = None
+    """From 0 to 1. Above a half, self-correction doubts the warp."""
     patches: tuple[Views, ...] | None = None
     """From a generator that makes its own. They join the world as they are, and `frames` is not written back."""
 

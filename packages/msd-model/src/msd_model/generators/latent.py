@@ -22,7 +22,7 @@ from msd_model.model import Model, SamplingDefaults, working_size
 from msd_model.sampling import Keyframes, SamplerSettings, sample_keyframes
 from msd_model.text import embed_prompts
 from msd_model.vace import Vace
-from msd_schedule import CalendarSettings, TokenLayout
+from msd_schedule import TokenLayout
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,9 @@ class LatentGenerator(ABC):
 
 
 def _trust_shares(conditioning: Conditioning, correction: Correction | None, first_new: int) -> TrustShares:
-    trusted = (conditioning.evidence.trust[first_new:] >= CalendarSettings.trust_threshold).float()
-    covered = trusted[0][conditioning.controls.coverage[0, first_new].mean(-1) == 1]
-    doubted = 0 if correction is None else float(correction.doubted[first_new:].float().mean())
-    return TrustShares(float(trusted.mean()), float(covered.mean()) if len(covered) else None, doubted)
+    shares = TrustShares.of(
+        conditioning.evidence.trust[first_new:], conditioning.controls.coverage[0, first_new].mean(-1)
+    )
+    return (
+        shares if correction is None else replace(shares, doubted=float(correction.doubted[first_new:].float().mean()))
+    )
