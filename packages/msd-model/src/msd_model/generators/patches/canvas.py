@@ -51,12 +51,12 @@ class Canvas:
         values, coverage, knownness, kept, fixed = area_mean(stack[None], cells).split([4, 1, 1, 1, 1], 1)
         inland = dilate_images(1 - coverage, 1) < 0.5
         values = values / coverage.clamp(min=1e-6)
-        hinted = (hint.coverage[None] > 0) & (knownness < HINT * hint.confidence) & (kept < 0.5)
+        hinted = (hint.coverage[None] > 0) & (knownness < HINT * hint.confidence**2) & (kept < 0.5)
         values = torch.where(hinted, torch.cat([hint.colour, hint.inverse_depth[None]], 1), values)
         values = fill_holes(values, ((coverage > 0.05) | hinted).float())
         texture = fill_holes(appearance(values[:, :3], inland)[:, 3:], inland.float(), empty=0.1)
         planes = torch.cat([values[:, :3], texture, values[:, 3:]], 1)
-        knownness = torch.where(hinted, HINT * hint.confidence, knownness)
+        knownness = torch.where(hinted, HINT * hint.confidence**2, knownness)
 
         solid = kept > 0.9
         objects = _objects(planes[:, -1:], solid, emptiness)

@@ -18,6 +18,8 @@ MISFIT = 0.16
 """How far a feature of a place may lie from that of the best patch for it, even with no noise."""
 WIDEST, NARROWEST = 10.0, 2.0
 """In tokens: the deviation of a patch's Gaussian window at σ = 1 and at σ = 0."""
+TEMPERING = 0.95
+"""The share of the prior that is left out at σ = 1. With all of it, one patch wins before the noise has any say."""
 STRIDE = 2
 SHORTLIST = 16
 """Placements drawn for each patch."""
@@ -30,11 +32,14 @@ class PatchDenoiser:
         self,
         candidates: Float[Tensor, "channels placements tokens"],
         cost: Float[Tensor, "placements tokens"],
-        size: Size,
+        warp: Float[Tensor, "rows columns channels"],
+        kept: Float[Tensor, "rows columns"],
         repeats: Repeats,
     ) -> None:
         """`cost` is the negative log probability of each candidate before the state is seen, as a squared distance."""
-        self._apart = _distances_to_patches(size)
+        self._apart = _distances_to_patches((warp.shape[0], warp.shape[1]))
+        self._warp = warp
+        self._kept = kept[..., None]
         self._cost = cost.T.contiguous()
         self._values = candidates.permute(2, 0, 1).contiguous()
         self._squares = self._values.square().sum(1)
@@ -48,13 +53,15 @@ class PatchDenoiser:
         variance = level**2 + (signal * MISFIT) ** 2
         overlap = (state.flatten(0, 1)[:, None] @ self._values)[:, 0]
         energy = (signal**2 * self._squares - 2 * signal * overlap) / (2 * variance)
-        energy += (self._cost + self._repeats.price()) / (2 * MISFIT**2)
-        windows = _windows(self._apart, NARROWEST + (WIDEST - NARROWEST) * float(sigma.max()))
+        highest = float(sigma.max())
+        energy += (self._cost + self._repeats.price()) * ((1 - TEMPERING * highest) / (2 * MISFIT**2))
+        windows = _windows(self._apart, NARROWEST + (WIDEST - NARROWEST) * highest)
         posterior = _softmin(windows @ energy)
         votes = windows.square()
         self.shares = (votes / votes.sum(0)).T @ posterior
         self._repeats.count(self.shares)
-        return GAIN * (self._values @ self.shares[..., None]).view_as(state)
+        # No patch is exactly the place, so a token that is known ends as the warp has it, and is a true reference.
+        return GAIN * torch.lerp((self._values @ self.shares[..., None]).view_as(state), self._warp, self._kept)
 
 
 def draw_shortlist(

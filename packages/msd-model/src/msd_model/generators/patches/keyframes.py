@@ -57,7 +57,9 @@ def choose_keyframe(holes: Float[Tensor, "frames"], cameras: Cameras, unit: floa
     """
     rooted = holes * (holes < 1 - FOOTHOLD)
     index = int(rooted.argmax() if rooted.max() > LARGE_HOLE else holes.argmax())
-    emptier = (holes >= holes[index].clamp(min=LARGE_HOLE)) & (holes < 1 - GLIMPSE)
+    # A walk is taken in two parts, so that the last of what was observed is met by paint that has seen it.
+    blind = holes >= 1 - GLIMPSE
+    emptier = blind if blind[index] else ~blind & (holes >= holes[index].clamp(min=LARGE_HOLE))
     while True:
         emptier[index] = False
         ahead = walked_to(cameras[[index]], cameras, unit) * emptier

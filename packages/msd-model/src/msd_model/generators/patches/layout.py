@@ -37,7 +37,7 @@ UNFIT_PRICE = 0.2
 
 @dataclass(frozen=True)
 class Schedule:
-    calendar: CalendarName = "sync"
+    calendar: CalendarName = "hold"
     levels: CalendarSettings = field(default_factory=CalendarSettings)
     trust: Literal["regions", "tokens"] = "regions"
 
@@ -94,10 +94,10 @@ def sample_layout(canvas: Canvas, projector: Projector, schedule: Schedule, rand
     points = projector.camera.resized(size).unproject(projector.sources.unit / known[-1:].clamp(min=1e-3))[0].flatten(1)
     kept_places = places_of(points - projector.sources.cameras.centres.mean(0).float()[:, None])
     repeats = Repeats(places.long(), rarities, kept_places, kept.flatten(), size)
-    denoiser = PatchDenoiser(candidates, cost[shortlist], size, repeats)
-    anchor = GAIN * features(known).permute(1, 2, 0)
-    noise = torch.randn(anchor.shape, generator=random)
-    sample = denoise(denoiser, schedule.of(knownness), anchor, noise, prediction="sample").permute(2, 0, 1) / GAIN
+    warp = features(known).permute(1, 2, 0)
+    denoiser = PatchDenoiser(candidates, cost[shortlist], warp, kept * knownness, repeats)
+    noise = torch.randn(warp.shape, generator=random)
+    sample = denoise(denoiser, schedule.of(knownness), GAIN * warp, noise, prediction="sample").permute(2, 0, 1) / GAIN
 
     chosen = torch.cat([torch.arange(len(menders)), _leading(denoiser.shares, wanted)]).unique()
     distance = (candidates[:, chosen] - sample.flatten(1)[:, None]).square().sum(0).sqrt()

@@ -21,7 +21,7 @@ from msd_model.generators.patches.relief import make_patch
 from msd_model.generators.patches.sources import CPU, Sources
 
 CANVAS_PIXELS = 180 * 312
-OVERPAINTING_HOLE = 0.2
+OVERPAINTING_HOLE = 0.4
 """A keyframe with this share to paint goes in front of the window's other patches. A smaller one goes behind."""
 
 

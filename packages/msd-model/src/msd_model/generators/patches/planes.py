@@ -11,7 +11,7 @@ from msd_model.generators.patches.cuts import cut_pieces, neighbours_within
 GUESSES, MOST_PLANES = 256, 7
 TOLERANCE = 0.05
 """In nearness. A depth further than this from a plane does not belong to it."""
-CREASE_WEIGHT = 16.0
+CREASE_WEIGHT = 13.0
 """Of a step in nearness between two planes, beside the cost of a cell that fits neither."""
 MISFIT_WEIGHT = 0.4
 NEIGHBOURHOOD = 6

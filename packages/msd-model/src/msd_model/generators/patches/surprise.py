@@ -20,7 +20,8 @@ HIDDEN, INTRUDING = 0.03, 0.04
 """In nearness. A view says nothing of what is this far behind its surface, and refutes what is this far before it."""
 FAINT = 0.03
 """A pattern of less contrast than this is noise."""
-DOUBTED = 0.37
+DOUBTED = 1.1
+"""The sum of the three misfits, each from 0 to 1, from which a point is taken out. Its surprise is then a half."""
 
 
 def warp_surprise(warp: Warp, camera: Cameras, sources: Sources) -> Float[Tensor, "rows columns"]:
@@ -36,7 +37,7 @@ def undoubted_points(world: World, sources: Sources) -> Bool[Tensor, "points"]:
         depth, confidence = view.completed(0)
         inverse = torch.where(confidence > 0, world.unit / depth, 0)
         surprise = _surprise(view.images.float(), inverse, view.cameras, sources)
-        kept.append(_at_points_of(index, world.observed, surprise) < DOUBTED)
+        kept.append(_at_points_of(index, world.observed, surprise) < 0.5)
     return torch.cat(kept)
 
 
@@ -68,8 +69,8 @@ def _surprise(
     misfit += (lead / INTRUDING).clamp(0, 1)
     witness = shown * (lead > -HIDDEN)
     total, weight = blur_images(torch.cat([misfit * witness, witness], 1).sum(0, keepdim=True), PATCH)[0]
-    surprise: Tensor = total / (3 * (weight + 0.1))
-    return surprise
+    surprise: Tensor = total / (2 * DOUBTED * (weight + 0.1))
+    return surprise.clamp(max=1)
 
 
 def _pattern_misfit(first: Tensor, second: Tensor, weight: Tensor) -> Tensor:

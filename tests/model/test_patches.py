@@ -1,0 +1,142 @@
+"""Patch diffusion, against rooms that are ray-cast independently."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+
+import oracles
+from msd_evidence import weigh_pixels
+from msd_geometry import InputError, Views, World, splat
+from msd_geometry.render import warp_layers
+from msd_model.generators import GeneratorSettings, PatchGenerator, WindowState
+from msd_model.generators.patches.cuts import SEAM_FLOOR, cut_pieces, neighbours_within
+from oracles import cameras, pose, psnr, ray_cast, room
+
+SIZE = (48, 80)
+CPU = torch.device("cpu")
+
+
+def film(world, poses, size=SIZE, seed=0, focal=None, **settings):
+    """One window: its frames, the world after it, and the observed warp."""
+    generator = PatchGenerator(GeneratorSettings(**{"steps": 8} | settings), CPU)
+    path = cameras([pose(), *poses], size, focal)
+    window = WindowState(0, path, torch.zeros(1, 3, *size), seed, world, world.imagined)
+    chunk = generator.next_chunk(window)
+    warps = warp_layers(world.observed, world.imagined, chunk.cameras)
+    generated = generator.generate(window, chunk, warps, weigh_pixels(warps.combined), lambda _: None)
+    if generated.kept_points is not None:
+        world = replace(world, observed=world.observed.keeping(generated.kept_points))
+    window = replace(window, world=world.with_patches(list(generated.patches)), generated=(generated,))
+    warps = warp_layers(world.observed, None, path[1:])
+    frames = generator.compose(window, range(1, len(path)), warps, weigh_pixels(warps.combined))
+    return frames, window.world, warps.observed
+
+
+def open_air(poses, size=SIZE):
+    """Each pixel averages its area, as a real camera's does."""
+    fine = room(cameras(poses, (3 * size[0], 3 * size[1])), sky=True)
+    return Views(cameras(poses, size), torch.nn.functional.avg_pool2d(fine.images, 3), fine.depth[:, 1::3, 1::3])
+
+
+@pytest.fixture(scope="module")
+def world():
+    return World.of(open_air([pose(yaw=-0.2), pose(x=0.1)]))
+
+
+def detail(frames, where):
+    return float(frames.diff(dim=-1).abs().mean(1)[where[..., 1:] & where[..., :-1]].mean())
+
+
+def test_a_turn_is_filled_with_sharp_content_and_leaves_the_seen_as_it_is(world):
+    frames, _, warp = film(world, [pose(yaw=0.6)])
+    hole = warp.coverage == 0
+    assert 0.4 < hole.float().mean() < 0.8
+    assert 0.7 < detail(frames, hole) / detail(world.seen.images[1:].float(), hole) < 1.5
+    inland = torch.nn.functional.max_pool2d(hole.float(), 9, 1, 4) == 0
+    assert torch.equal(frames[0][:, inland[0]], warp.colour[0][:, inland[0]])
+
+
+def test_sky_stays_above_and_the_floor_goes_on_at_its_height(world):
+    """With nothing known in view."""
+    frames, after, warp = film(world, [pose(yaw=np.pi)])
+    assert not warp.coverage.any()
+    sky = (frames[0] - torch.tensor([0.5, 0.7, 0.95])[:, None, None]).abs().amax(0) < 0.05
+    assert sky[:6].float().mean() > 0.9
+    assert sky[SIZE[0] // 2 :].float().mean() < 0.01
+    (patch,) = after.patches
+    heights = patch.cameras.unproject(patch.depth)[0, 1, -5:]
+    assert (heights - oracles.FLOOR).abs().median() < 0.1
+
+
+def test_masked_pixels_are_never_a_source():
+    views = open_air([pose(), pose(x=0.1)])
+    masked = torch.zeros_like(views.depth, dtype=torch.bool)
+    masked[:, 15:35, 50:70] = True
+    videos = []
+    for colour in ([1.0, 0, 1], [0.0, 1, 0]):
+        images = torch.where(masked[:, None], torch.tensor(colour)[:, None, None], views.images)
+        videos.append(film(World.of(replace(views, images=images, confidence=1.0 * ~masked)), [pose(yaw=0.7)])[0])
+    assert torch.equal(*videos)
+
+
+def test_a_seed_gives_one_video_and_every_setting_changes_it(world):
+    def turned(**settings):
+        return film(world, [pose(yaw=0.7)], **settings)[0]
+
+    plain = turned()
+    assert torch.equal(plain, turned())
+    for change in ({"seed": 1}, {"steps": 2}, {"calendar": "uniform"}, {"trusted_start": 0.2}):
+        assert not torch.equal(plain, turned(**change)), change
+    assert torch.equal(turned(calendar="uniform"), turned(calendar="hold", trusted_start=1))
+
+
+def test_a_later_window_changes_nothing_that_was_filmed_and_paints_nothing_twice(world):
+    place = pose(x=0.1, yaw=0.7)
+    first, after, _ = film(world, [place])
+    _, further, _ = film(after, [pose(x=0.2, yaw=1.3)], seed=1)
+    again, last, _ = film(further, [place], seed=2)
+    assert len(after.patches) < len(further.patches) == len(last.patches)
+    assert psnr(first, again) > 40
+
+
+def test_a_walk_into_the_unknown_stays_sharp():
+    world = World.of(open_air([pose(z=-0.2), pose()]))
+    poses = [pose(z=-0.4 * step, yaw=np.pi) for step in range(1, 10)]
+    frames, _, _ = film(world, poses)
+    everywhere = torch.ones(1, *SIZE, dtype=torch.bool)
+    scene = detail(world.seen.images[:1].float(), everywhere)
+    assert all(0.55 < detail(frame[None], everywhere) / scene < 1.6 for frame in frames)
+
+
+@pytest.mark.parametrize(("size", "focal"), [((32, 32), None), ((96, 32), None), ((32, 128), 20), ((32, 48), 400)])
+def test_any_shape_and_lens_from_one_view(size, focal):
+    world = World.of(ray_cast(cameras([pose()], (32, 48))))
+    looking_down = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
+    frames, after, _ = film(world, [looking_down, pose(), pose(yaw=2)], size, focal=focal, steps=1)
+    assert frames.shape == (3, 3, *size)
+    assert 0 <= frames.min() <= frames.max() <= 1
+    assert all(patch.depth.isfinite().all() and (patch.depth > 0).all() for patch in after.patches)
+    assert splat(after.imagined, cameras([pose(yaw=2)], size, focal)).coverage.mean() > 0.9
+
+
+def test_a_seam_between_two_pieces_is_the_cheapest_of_all():
+    random = torch.Generator().manual_seed(0)
+    neighbours = neighbours_within(torch.ones(3, 4, dtype=torch.bool))
+    pairs = [(cell, int(other)) for cell in range(12) for other in neighbours[cell, 1::2] if other >= 0]
+    first, second = torch.tensor(pairs).T
+    every = torch.tensor(list(product((0, 1), repeat=12)))
+    for _ in range(10):
+        pieces = 0.15 * torch.rand(2, 12, 3, generator=random)
+        cost = torch.rand(2, 12, generator=random)
+        apart = (pieces[0] - pieces[1]).norm(dim=1) + SEAM_FLOOR
+        seams = (every[:, first] != every[:, second]) * (apart[first] + apart[second])
+        totals = cost[every, torch.arange(12)].sum(1) + seams.sum(1)
+        assert torch.equal(cut_pieces(pieces, cost, neighbours), every[totals.argmin()])
+
+
+def test_options_of_a_transformer_are_refused():
+    with pytest.raises(InputError, match="--prompt: it applies only to a transformer"):
+        PatchGenerator(GeneratorSettings(prompt="a room"), CPU)
