@@ -105,7 +105,12 @@ def test_bad_input_exits_2_with_its_cause_and_writes_nothing(capture, tmp_path, 
 
 @pytest.mark.parametrize(
     ("module", "unwanted"),
-    [("msd.cli", {"torch"}), ("msd_train", {"av", "diffusers", "numba"}), ("msd.api", {"msd_train", "pycolmap"})],
+    [
+        ("msd.cli", {"torch"}),
+        ("msd_train", {"av", "diffusers", "numba"}),
+        ("msd.api", {"msd_train", "pycolmap"}),
+        ("msd_model.generators", {"av", "cv2", "PIL", "pycolmap", "scipy.spatial"}),
+    ],
 )
 def test_heavy_libraries_load_only_where_used(module, unwanted):
     code = f"import sys, {module}; print(*sys.modules)"

@@ -7,7 +7,7 @@ from msd_geometry.captures.capture import Capture
 from msd_geometry.captures.photos import Listed, find_image, open_listed
 from msd_geometry.contracts import InputError
 from msd_geometry.files.text import natural_order
-from msd_geometry.rigid import quaternion_poses
+from msd_geometry.quaternions import quaternion_poses
 
 _MODEL_FOLDERS = ("sparse/0", "sparse", "sparse/1", "sparse/2", "colmap/sparse/0", "0", ".")
 

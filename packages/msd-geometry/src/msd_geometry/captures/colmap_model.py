@@ -88,7 +88,7 @@ def _read(folder: Path) -> pycolmap.Reconstruction:
     try:
         return pycolmap.Reconstruction(folder)
     except (ValueError, *_FAILURES) as error:
-        cause = re.sub(r"^\[.*?] ", "", str(error)).strip()
+        cause = re.sub(r"^\[.*?] ", "", str(error)).strip().replace("Rig with ID", "camera")
         raise ValueError(f"it is truncated or damaged, or does not fit the rest of the model ({cause})") from error
 
 

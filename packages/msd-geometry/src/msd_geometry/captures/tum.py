@@ -12,7 +12,8 @@ from msd_geometry.captures.lens import Lens
 from msd_geometry.captures.photos import Listed, open_listed, open_photos, read_header
 from msd_geometry.contracts import InputError
 from msd_geometry.files.text import as_input_error, parse_numbers, read_rows, read_text
-from msd_geometry.rigid import Poses, interpolate_poses, make_poses, quaternion_poses
+from msd_geometry.quaternions import interpolate_poses, quaternion_poses
+from msd_geometry.rigid import Poses, make_poses
 
 DEPTH_UNIT = 1 / 5000
 DEPTH_SECONDS, POSE_SECONDS = 0.04, 0.1

@@ -3,7 +3,8 @@
 from msd_geometry.paths.moves import PRESETS, Key, KeyframePath, Move, Offsets, ease, key_for, move_cameras
 from msd_geometry.paths.planning import Anchor, PathSpec, PlannedPath, Request, open_route, plan_path
 from msd_geometry.paths.surveying import SceneSurvey, survey
-from msd_geometry.rigid import interpolate_poses, make_poses
+from msd_geometry.quaternions import interpolate_poses
+from msd_geometry.rigid import make_poses
 
 __all__ = [
     "PRESETS",

@@ -15,7 +15,8 @@ from msd_geometry.contracts import InputError
 from msd_geometry.paths.camera_files import DATAPARSER, CameraFile, capture_from_viewer, read_camera_file
 from msd_geometry.paths.moves import PRESETS, KeyframePath, Move, find_preset, move_cameras, preset_move
 from msd_geometry.paths.surveying import ClearanceTest, SceneSurvey
-from msd_geometry.rigid import Poses, interpolate_poses, make_poses, umeyama
+from msd_geometry.quaternions import interpolate_poses
+from msd_geometry.rigid import Poses, make_poses, umeyama
 
 PathSpec = str | KeyframePath | CameraFile
 """A path before it meets a scene: a preset's name, or a file's content."""

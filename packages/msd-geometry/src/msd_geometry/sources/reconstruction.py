@@ -10,7 +10,8 @@ from msd_geometry.depth.cross_check import cross_check
 from msd_geometry.depth.exposure import measure_exposure
 from msd_geometry.features.observation import FEATURE_PIXELS, Observation
 from msd_geometry.poses.check import check_poses
-from msd_geometry.rigid import interpolate_poses, umeyama
+from msd_geometry.quaternions import interpolate_poses
+from msd_geometry.rigid import umeyama
 from msd_geometry.sources.choice import GeometrySource, reads_capture_depth
 from msd_geometry.views import Views
 
