@@ -13,6 +13,7 @@ from msd_geometry import InputError, Views, World, splat
 from msd_geometry.render import warp_layers
 from msd_model.generators import GeneratorSettings, PatchGenerator, WindowState
 from msd_model.generators.patches.cuts import SEAM_FLOOR, cut_pieces, neighbours_within
+from msd_model.generators.patches.standing import observed_layer
 from oracles import cameras, pose, psnr, ray_cast, room
 
 SIZE = (48, 80)
@@ -84,7 +85,7 @@ def test_masked_pixels_are_never_a_source():
 
 def test_a_seed_gives_one_video_and_every_setting_changes_it(world):
     def turned(**settings):
-        return film(world, [pose(yaw=0.7)], **settings)[0]
+        return film(world, [pose(yaw=0.7)], **{"calendar": "sync"} | settings)[0]
 
     plain = turned()
     assert torch.equal(plain, turned())
@@ -120,6 +121,47 @@ def test_any_shape_and_lens_from_one_view(size, focal):
     assert 0 <= frames.min() <= frames.max() <= 1
     assert all(patch.depth.isfinite().all() and (patch.depth > 0).all() for patch in after.patches)
     assert splat(after.imagined, cameras([pose(yaw=2)], size, focal)).coverage.mean() > 0.9
+
+
+def test_what_an_object_hid_is_painted_as_background():
+    world = World.of(open_air([pose()]))
+    poses = [pose(x=1.2, yaw=-0.3)]
+    frames, _, warp = film(world, poses)
+    truth = open_air(poses)
+
+    def red(images):
+        return images[:, 0] > 2.5 * images[:, 1:].amax(1)
+
+    hidden = (warp.coverage == 0) & ~red(truth.images) & (truth.depth < oracles.SKY)
+    assert hidden.float().mean() > 0.05
+    assert red(frames)[hidden].float().mean() < 0.1
+
+
+def test_scraps_give_way_and_a_whole_surface_does_not():
+    camera = cameras([pose()], SIZE)
+    whole = splat(World.of(open_air([pose()])).observed, camera)
+    holes = torch.ones(1, *SIZE, dtype=torch.bool)
+    holes[..., :40] = False
+    holes[:, 30:34, 65:69] = False
+    opacity = observed_layer(whole.with_holes(holes), camera)[0]
+    assert opacity[..., :36].min() == 1
+    assert opacity[..., 44:].max() == 0
+
+
+def test_self_correction_takes_out_a_misplaced_view_and_spares_a_sound_memory():
+    poses = [pose(x=0.1 * step) for step in range(6)]
+    views = open_air(poses)
+    misplaced = replace(views, cameras=cameras([*poses[:-1], pose(x=0.5, z=-0.5, yaw=0.1)], SIZE))
+    target = [pose(x=0.45, z=-0.3, yaw=0.05)]
+    truth = open_air(target).images
+    seen = splat(World.of(views).observed, cameras(target, SIZE)).coverage > 0
+
+    def gain(memory):
+        corrected, plain = (film(World.of(memory), target, self_correct=on)[0] for on in (True, False))
+        return psnr(corrected, truth, seen) - psnr(plain, truth, seen)
+
+    assert gain(misplaced) > 2
+    assert gain(views) > -0.1
 
 
 def test_a_seam_between_two_pieces_is_the_cheapest_of_all():

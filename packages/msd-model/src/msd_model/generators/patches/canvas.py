@@ -13,10 +13,13 @@ from msd_model.generators.patches.layers import Picture
 from msd_model.generators.patches.sources import TOKEN, appearance, area_mean
 
 CELLS = 90 * 156
-HINT, BACKGROUND = 0.3, 0.5
+HINT, BACKGROUND = 0.4, 0.5
 """The knownness of a point that the warp leaves out, and of a background that is carried on behind an edge."""
 SILHOUETTE_REACH = 6
 """In cells."""
+CONFIRMED = 0.8
+WELL_BEHIND = 0.1
+"""In nearness."""
 SEEN_EMPTY = 0.55
 SAME_THING = 0.015
 """In nearness."""
@@ -51,12 +54,18 @@ class Canvas:
         values, coverage, knownness, kept, fixed = area_mean(stack[None], cells).split([4, 1, 1, 1, 1], 1)
         inland = dilate_images(1 - coverage, 1) < 0.5
         values = values / coverage.clamp(min=1e-6)
-        hinted = (hint.coverage[None] > 0) & (knownness < HINT * hint.confidence**2) & (kept < 0.5)
+        # The further round the camera has gone, the more it matters that a depth was confirmed.
+        hint_knownness = HINT * hint.confidence ** (0.5 + 8 * (1 - hint.view_cosine)).clamp(max=6)
+        # Paint that lies well behind a confirmed surface, such as a sky where a wall should be, is to be done again.
+        lead = to_nearness(hint.inverse_depth) - to_nearness(values[:, 3:])
+        stale = (hint.confidence > CONFIRMED) & (lead > WELL_BEHIND) & (fixed < 0.5)
+        knownness = knownness * ~stale
+        hinted = (hint.coverage[None] > 0) & (knownness < hint_knownness) & ((kept < 0.5) | stale)
         values = torch.where(hinted, torch.cat([hint.colour, hint.inverse_depth[None]], 1), values)
         values = fill_holes(values, ((coverage > 0.05) | hinted).float())
         texture = fill_holes(appearance(values[:, :3], inland)[:, 3:], inland.float(), empty=0.1)
         planes = torch.cat([values[:, :3], texture, values[:, 3:]], 1)
-        knownness = torch.where(hinted, HINT * hint.confidence**2, knownness)
+        knownness = torch.where(hinted, hint_knownness, knownness)
 
         solid = kept > 0.9
         objects = _objects(planes[:, -1:], solid, emptiness)

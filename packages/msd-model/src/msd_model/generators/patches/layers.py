@@ -76,7 +76,7 @@ def _relighting(gap: Float[Tensor, "3 height width"], standing: Tensor, doubtful
     A surface that has given way lends only its broad tone. Any finer, and it would show as a ghost.
     """
     close, broad = (_weighed(gap, weight) for weight in (standing, doubtful))
-    sums = blur_images(close, 1.5) + 0.3 * blur_images(close, 6.0) + 0.3 * blur_images(broad, 8.0)
+    sums = blur_images(close, 1.5) + 0.3 * blur_images(close, 6.0) + blur_images(broad, 8.0)
     return F.interpolate(sums[:, :3] / (sums[:, 3:] + 0.03), standing.shape, mode="bilinear")[0]
 
 

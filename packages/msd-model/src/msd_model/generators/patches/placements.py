@@ -20,7 +20,7 @@ TURNS = 29
 STRETCHES = (0.75, 1.3, 1.8)
 SMALL_TILTS, WIDE_TILTS = (-0.15, -0.07, 0.07, 0.15), (-0.4, 0.0, 0.4)
 """In heights of the view: from level, and from where the source looked."""
-TILT_PRICE, STRETCH_PRICE = 0.07, 0.03
+TILT_PRICE, STRETCH_PRICE = 0.07, 0.045
 """In squared feature distance for each cell: per radian, and per squared log."""
 MIRROR_PRICE, SYMMETRY_PRICE = 0.002, 0.3
 """Of a mirror image, and of one that would face its original."""

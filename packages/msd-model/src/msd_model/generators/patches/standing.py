@@ -13,7 +13,7 @@ SURVEYED = 60 * 104
 """The grid on which a pixel's surroundings are weighed, whatever the picture's size."""
 SURROUNDINGS, DISTRICT = 2.0, 9.0
 """On that grid."""
-KNOWN, SOLID, MAINLAND = (0.36, 0.39), (0.5, 0.62), (0.29, 0.31)
+KNOWN, SOLID, MAINLAND = (0.36, 0.39), (0.5, 0.62), (0.26, 0.28)
 """Between these, an observed pixel goes from giving way to standing: in the knownness of its surroundings, in their
 coverage, and in the knownness of its district."""
 WHOLE = 0.7
