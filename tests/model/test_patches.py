@@ -12,7 +12,9 @@ from msd_evidence import weigh_pixels
 from msd_geometry import InputError, Views, World, splat
 from msd_geometry.render import warp_layers
 from msd_model.generators import GeneratorSettings, PatchGenerator, WindowState
+from msd_model.generators.patches import painter
 from msd_model.generators.patches.cuts import SEAM_FLOOR, cut_pieces, neighbours_within
+from msd_model.generators.patches.layout import sample_layout
 from msd_model.generators.patches.standing import observed_layer
 from oracles import cameras, pose, psnr, ray_cast, room
 
@@ -83,15 +85,42 @@ def test_masked_pixels_are_never_a_source():
     assert torch.equal(*videos)
 
 
-def test_a_seed_gives_one_video_and_every_setting_changes_it(world):
-    def turned(**settings):
-        return film(world, [pose(yaw=0.7)], **{"calendar": "sync"} | settings)[0]
+def test_a_seed_gives_one_video(world):
+    first, again, other = (film(world, [pose(yaw=0.7)], seed=seed)[0] for seed in (0, 0, 1))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
 
-    plain = turned()
-    assert torch.equal(plain, turned())
-    for change in ({"seed": 1}, {"steps": 2}, {"calendar": "uniform"}, {"trusted_start": 0.2}):
-        assert not torch.equal(plain, turned(**change)), change
-    assert torch.equal(turned(calendar="uniform"), turned(calendar="hold", trusted_start=1))
+
+@pytest.fixture(scope="module")
+def alike_walls():
+    return World.of(open_air([pose(x=0.3 * step, yaw=2 + 0.25 * step) for step in range(5)]))
+
+
+@pytest.mark.parametrize(
+    "change", [{"steps": 2}, {"calendar": "uniform"}, {"calendar": "sync"}, {"trusted_start": 0.1}]
+)
+def test_a_setting_always_reaches_the_layout_and_can_change_the_picture(alike_walls, change, monkeypatch):
+    """Pieces are chosen whole, so two layouts that differ a little can end in one picture."""
+    layouts = []
+
+    def recorded(*arguments):
+        layouts.append(sample_layout(*arguments))
+        return layouts[-1]
+
+    monkeypatch.setattr(painter, "sample_layout", recorded)
+    for seed in range(4):
+        plain, changed = (film(alike_walls, [pose(yaw=1.3)], seed=seed, **each)[0] for each in ({}, change))
+        assert not torch.equal(layouts[-2].sample[..., :3], layouts[-1].sample[..., :3])
+        if not torch.equal(plain, changed):
+            return
+    pytest.fail("no seed's picture changed")
+
+
+def test_a_trusted_start_of_one_is_the_uniform_calendar(alike_walls):
+    uniform, held = (
+        film(alike_walls, [pose(yaw=1.3)], **each)[0] for each in ({"calendar": "uniform"}, {"trusted_start": 1})
+    )
+    assert torch.equal(uniform, held)
 
 
 def test_a_later_window_changes_nothing_that_was_filmed_and_paints_nothing_twice(world):

@@ -18,9 +18,11 @@ HINT, BACKGROUND = 0.4, 0.5
 SILHOUETTE_REACH = 6
 """In cells."""
 CONFIRMED = 0.8
+"""The confidence of a depth that several views agree on."""
 WELL_BEHIND = 0.1
 """In nearness."""
 SEEN_EMPTY = 0.55
+"""The share of views that saw past a place, from which it is empty."""
 SAME_THING = 0.015
 """In nearness."""
 
@@ -75,8 +77,8 @@ class Canvas:
         if background.any():
             planes = torch.where(foreground | narrow, fill_holes(planes, background.float()), planes)
             knownness = knownness.masked_fill(foreground | narrow, BACKGROUND)
-        shares = (each[0, 0].clamp(0, 1) for each in (knownness, kept, fixed))
-        return cls(planes[0], *shares, foreground[0, 0], narrow[0, 0], emptiness)
+        knownness, kept, fixed = torch.cat([knownness, kept, fixed], 1)[0].clamp(0, 1)
+        return cls(planes[0], knownness, kept, fixed, foreground[0, 0], narrow[0, 0], emptiness)
 
     @property
     def cells(self) -> Size:

@@ -18,7 +18,7 @@ MISFIT = 0.16
 """How far a feature of a place may lie from that of the best patch for it, even with no noise."""
 WIDEST, NARROWEST = 10.0, 2.0
 """In tokens: the deviation of a patch's Gaussian window at σ = 1 and at σ = 0."""
-TEMPERING = 0.95
+TEMPERING = 0.9
 """The share of the prior that is left out at σ = 1. With all of it, one patch wins before the noise has any say."""
 STRIDE = 2
 SHORTLIST = 16

@@ -35,6 +35,8 @@ TRANSFORMER_OPTIONS = (
     "fp8",
     "restore_detail",
 )
+TRUSTED_START = 0.5
+"""At a transformer's 0.85, a trusted token is too faint to steer a patch."""
 SCOUTED_EVERY = 2
 
 
@@ -43,9 +45,7 @@ class PatchGenerator:
 
     def __init__(self, settings: GeneratorSettings, device: torch.device) -> None:
         settings.refuse(TRANSFORMER_OPTIONS, "it applies only to a transformer, and the model is patches")
-        levels = CalendarSettings(
-            settings.steps, trusted_start=settings.trusted_start or CalendarSettings.trusted_start
-        )
+        levels = CalendarSettings(settings.steps, trusted_start=settings.trusted_start or TRUSTED_START)
         self._schedule = Schedule(settings.calendar or Schedule.calendar, levels, settings.trust or Schedule.trust)
         self._self_corrects = bool(settings.self_correct)
         self._sources: tuple[Views, float, Sources] | None = None

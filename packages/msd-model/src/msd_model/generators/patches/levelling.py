@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 HUE_WEIGHT = 2.5
+"""Of a step in hue, beside one in shade."""
 TAIL = 2.0
+"""The power by which likeness falls. A Gaussian would leave middling steps as hard lines."""
 SWEEPS, OVERRELAXATION = 80, 1.8
 
 

@@ -32,7 +32,7 @@ FORWARD_COST = 0.5
 """Of an object behind an object, which would slide out as a second one when the camera moves."""
 UNSURE = 0.1
 """How much a cell that is painted over counts as evidence, beside one that stays."""
-TINT = 0.01
+TINT = 0.015
 """How firmly a doubtful cell that is painted again holds its broad colour."""
 FIRM = 10.0
 """How firmly a cell that is left as it is holds its colour and depth, beside a link between two cells."""

@@ -79,4 +79,5 @@ def _pattern_misfit(first: Tensor, second: Tensor, weight: Tensor) -> Tensor:
     sums = blur_images(torch.cat(moments, 1) * weight, PATCH)
     first, second, squares, difference = (sums[:, 1:] / (sums[:, :1] + 1e-3)).split(1, 1)
     spread = (squares - first**2 - second**2).clamp(min=0)
-    return ((difference - (first - second) ** 2) / (spread + FAINT**2)).clamp(0, 1)
+    misfit: Tensor = (difference - (first - second) ** 2) / (spread + FAINT**2)
+    return misfit.clamp(0, 1)
