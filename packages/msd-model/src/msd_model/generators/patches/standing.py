@@ -13,7 +13,7 @@ SURVEYED = 60 * 104
 """The grid on which a pixel's surroundings are weighed, whatever the picture's size."""
 SURROUNDINGS, DISTRICT = 2.0, 9.0
 """On that grid."""
-KNOWN, SOLID, MAINLAND = (0.36, 0.39), (0.5, 0.62), (0.26, 0.28)
+KNOWN, SOLID, MAINLAND = (0.36, 0.39), (0.42, 0.52), (0.26, 0.28)
 """Between these, an observed pixel goes from giving way to standing: in the knownness of its surroundings, in their
 coverage, and in the knownness of its district."""
 WHOLE = 0.7
@@ -24,6 +24,8 @@ EDGE_ON = 0.25
 """The cosine of a surface's slant."""
 OUTLINE = 1 / 250
 """As a share of the picture's size: the blur that takes the steps out of a hole's outline, and closes pinholes."""
+THIN, THICK = 0.25, 0.6
+"""In that blurred coverage. The outline is feathered mostly outwards, which spares the pixels inside it."""
 
 
 def observed_layer(
@@ -35,7 +37,7 @@ def observed_layer(
     planes = torch.cat([observed.colour, observed.inverse_depth[:, None], knownness], 1) * coverage
     blur = max(0.5, OUTLINE * (cameras.size[0] * cameras.size[1]) ** 0.5)
     spread, outline = blur_images(torch.cat([planes, coverage], 1), blur).split([5, 1], 1)
-    planes += (1 - coverage) * (outline > 0.3) * spread / outline.clamp(min=0.3)
+    planes += (1 - coverage) * (outline > THIN) * spread / outline.clamp(min=THIN)
 
     facts = torch.stack([observed.inverse_depth, observed.view_cosine, observed.magnification, observed.confidence], 1)
     knownness, facts, coverage = surveyed(torch.cat([knownness, facts, coverage], 1)).split([1, 4, 1], 1)
@@ -46,7 +48,7 @@ def observed_layer(
     around = [blur_images(torch.cat([knownness, coverage], 1), SURROUNDINGS), blur_images(knownness, DISTRICT)]
     low, high = torch.tensor([KNOWN, SOLID, MAINLAND]).T[..., None, None]
     margin = ((torch.cat(around, 1) - low) / (high - low)).amin(1, keepdim=True)
-    opacity = F.interpolate(margin, cameras.size, mode="bilinear").minimum((outline - 0.4) / 0.35)
+    opacity = F.interpolate(margin, cameras.size, mode="bilinear").minimum((outline - THIN) / (THICK - THIN))
     return opacity[:, 0].clamp(0, 1), planes
 
 
