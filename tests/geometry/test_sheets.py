@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import torch
-from oracles import cameras, pose, psnr, ray_cast
 
 from msd_geometry.render import Sheet, SheetStack
+from oracles import cameras, pose, psnr, ray_cast
 
 UNIT = 3.0
 
