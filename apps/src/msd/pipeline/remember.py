@@ -19,8 +19,6 @@ def remember(window: WindowState, generated: Generated, shot: Shot, pipeline: Pi
         world = replace(world, observed=world.observed.keeping(generated.kept_points))
     window = replace(window, world=world, generated=(*window.generated, generated))
     if generated.patches is not None:
-        if pipeline.write_back == "geometry":
-            raise InputError("--write-back geometry: this model makes its own depth, which cannot be measured again")
         return replace(window, world=world.with_patches(list(generated.patches)))
     read_later = pipeline.keeps_world or window.first + len(window.cameras) < len(shot.cameras)
     if not (pipeline.generator.info.composes_from_world or (read_later and pipeline.write_back != "off")):

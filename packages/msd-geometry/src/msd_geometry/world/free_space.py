@@ -48,6 +48,7 @@ def retreat(
     free: FreeSpace,
     path: Float[Tensor, "places 3"],
     unit: float,
+    clearance: float = PATH_CLEARANCE,
 ) -> Float[Tensor, "1 height width"]:
     """Move each point back along its ray until it is out of free space and clear of the path; 0 if it never is."""
     rays = camera.rays(depth.device)[0].flatten(1)
@@ -58,7 +59,7 @@ def retreat(
     for factor in RETREATS:
         tried = (factor * flat[pending]).clamp(max=1e3 * unit)
         points = centre + rays[:, pending] * tried
-        barred = free.holds(points, unit) | (torch.cdist(points.T, path.to(points)).amin(1) < PATH_CLEARANCE * unit)
+        barred = free.holds(points, unit) | (torch.cdist(points.T, path.to(points)).amin(1) < clearance * unit)
         result[pending[~barred]] = tried[~barred]
         if not len(pending := pending[barred]):
             break

@@ -9,7 +9,7 @@ from torch import Tensor
 from msd_geometry import Size, Warp, limited_size, to_nearness
 from msd_geometry.images import blur_images, dilate_images, fill_holes
 from msd_model.generators.patches.emptiness import Emptiness, at_depths
-from msd_model.generators.patches.layers import Picture
+from msd_model.generators.patches.layers import Composite
 from msd_model.generators.patches.sources import TOKEN, appearance, area_mean
 
 CELLS = 90 * 156
@@ -47,7 +47,7 @@ class Canvas:
     emptiness: Emptiness
 
     @classmethod
-    def of(cls, picture: Picture, hint: Warp, emptiness: Emptiness) -> "Canvas":
+    def of(cls, picture: Composite, hint: Warp, emptiness: Emptiness) -> "Canvas":
         """`hint` shows, on the grid of cells, even the points whose depth is too unsure for the warp."""
         cells = hint.coverage.shape[1], hint.coverage.shape[2]
         covered = (picture.knownness > 0).float()

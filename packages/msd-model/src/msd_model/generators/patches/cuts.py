@@ -58,7 +58,8 @@ def _disagreement(pieces: Array, first: int, second: int, cell: int) -> float:
 @njit(nogil=True)
 def _expansion_graph(pieces: Array, cost: Array, neighbours: Labels, labels: Labels, piece: int) -> tuple[Array, Array]:
     """Cells on the sink's side of its least cut take `piece`. A negative excess is an edge to the sink."""
-    excess, capacity = np.zeros(len(labels), np.float32), np.zeros((len(labels), 4), np.float32)
+    excess = np.zeros(len(labels), np.float32)
+    capacity = np.zeros((len(labels), 4), np.float32)
     change = np.empty(len(labels), np.float32)
     for cell, label in enumerate(labels):
         change[cell] = _disagreement(pieces, label, piece, cell)
@@ -108,7 +109,8 @@ def _sink_side(excess: Array, capacity: Array, neighbours: Labels) -> NDArray[np
 @njit(nogil=True)
 def _measure_heights(excess: Array, capacity: Array, neighbours: Labels, height: Labels, order: Labels) -> int:
     """Each cell's steps to the sink, breadth first. Returns how many reach it; `order` lists them, nearest first."""
-    count, reached = len(excess), 0
+    count = len(excess)
+    reached = 0
     for cell in range(count):
         height[cell] = count
         if excess[cell] < -_TINY:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from msd_geometry import Cameras, Size, from_nearness, limited_size, to_nearness
 from msd_geometry.images import blur_images
-from msd_model.generators.patches.sources import APPEARANCE, Sources
+from msd_model.generators.patches.sources import APPEARANCE, SourceViews
 
 RAYS, LEVELS = 30 * 52, 32
 """The levels are even steps of nearness."""
@@ -23,7 +23,7 @@ class Emptiness:
     """Of the views that looked at each place, those that saw past it. One wrong depth counts for little."""
 
     @classmethod
-    def along(cls, camera: Cameras, sources: Sources) -> "Emptiness":
+    def along(cls, camera: Cameras, sources: SourceViews) -> "Emptiness":
         small = camera.resized(limited_size(camera.size, RAYS))
         depths = sources.unit / from_nearness((torch.arange(LEVELS) + 0.5) / LEVELS, 0)
         points = (

@@ -8,16 +8,16 @@ from jaxtyping import Float
 from torch import Tensor
 
 from msd_evidence import PixelEvidence
-from msd_geometry import Cameras, Views, Warp, World, limited_size, splat
+from msd_geometry import Cameras, InputError, Views, Warp, World, limited_size, splat
 from msd_geometry.images import Frames
 from msd_geometry.render import LayeredWarp, Sheet
 from msd_model.generators.interface import Chunk, Generated, GeneratorInfo, OnProgress, WindowState
 from msd_model.generators.patches.canvas import cell_grid
-from msd_model.generators.patches.keyframes import Scout, widened
+from msd_model.generators.patches.keyframes import KeyframeSelector, widened
 from msd_model.generators.patches.layers import draw_layers
 from msd_model.generators.patches.layout import Schedule
 from msd_model.generators.patches.painter import Painter
-from msd_model.generators.patches.sources import CPU, Sources
+from msd_model.generators.patches.sources import CPU, SourceViews
 from msd_model.generators.patches.standing import SURVEYED
 from msd_model.generators.patches.surprise import undoubted_points, warp_surprise
 from msd_model.generators.settings import GeneratorSettings
@@ -37,7 +37,7 @@ TRANSFORMER_OPTIONS = (
 )
 TRUSTED_START = 0.5
 """At a transformer's 0.85, a trusted token is too faint to steer a patch."""
-SCOUTED_EVERY = 2
+CANDIDATE_EVERY = 2
 
 
 class PatchGenerator:
@@ -45,15 +45,19 @@ class PatchGenerator:
 
     def __init__(self, settings: GeneratorSettings, device: torch.device) -> None:
         settings.refuse(TRANSFORMER_OPTIONS, "it applies only to a transformer, and the model is patches")
+        if settings.write_back == "geometry":
+            raise InputError("--write-back geometry: patches makes its own depth; use it with a transformer")
         levels = CalendarSettings(settings.steps, trusted_start=settings.trusted_start or TRUSTED_START)
         self._schedule = Schedule(settings.calendar or Schedule.calendar, levels, settings.trust or Schedule.trust)
         self._self_corrects = bool(settings.self_correct)
-        self._sources: tuple[Views, float, Sources] | None = None
+        self._sources: tuple[Views, float, SourceViews] | None = None
         self._sheets: dict[int, tuple[Views, Sheet]] = {}
 
     @property
     def info(self) -> GeneratorInfo:
-        calendar, levels, trust = self._schedule.calendar, self._schedule.levels, self._schedule.trust
+        calendar = self._schedule.calendar
+        levels = self._schedule.levels
+        trust = self._schedule.trust
         return GeneratorInfo(
             f"patches, {levels.steps} steps of {calendar}" + ", self-correction" * self._self_corrects,
             self_corrects=self._self_corrects,
@@ -66,7 +70,7 @@ class PatchGenerator:
     def next_chunk(self, window: WindowState) -> Chunk | None:
         if window.generated:
             return None
-        frames = range(len(window.opening), len(window.cameras))[::-SCOUTED_EVERY][::-1]
+        frames = range(len(window.opening), len(window.cameras))[::-CANDIDATE_EVERY][::-1]
         return Chunk(frames, window.cameras[frames].resized(limited_size(window.cameras.size, SURVEYED)))
 
     def generate(
@@ -85,10 +89,10 @@ class PatchGenerator:
                 world = replace(world, observed=world.observed.keeping(kept))
                 observed = splat(world.observed, chunk.cameras).to(CPU)
 
-        scout = Scout(chunk.cameras, observed, window.cameras.size[1] / chunk.cameras.size[1], world.unit)
+        selector = KeyframeSelector(chunk.cameras, observed, window.cameras.size[1] / chunk.cameras.size[1], world.unit)
         painter = Painter(world, sources, self._schedule, window.cameras.centres, window.seed)
         keyframes = widened(window.cameras[chunk.frames])
-        patches = painter.paint_window(keyframes, scout, self._sheets_of(world), on_progress)
+        patches = painter.paint_window(keyframes, selector, self._sheets_of(world), on_progress)
         on_progress(1)
         return replace(generated, patches=tuple(patch.to(world.seen.depth.device) for patch in patches))
 
@@ -106,12 +110,12 @@ class PatchGenerator:
         cells = warp_surprise(evidence.warp.to(CPU), camera, self._sources_of(window))
         return F.interpolate(cells[None, None], camera.size, mode="bilinear")[0, 0].to(evidence.knownness.device)
 
-    def _sources_of(self, window: WindowState) -> Sources:
+    def _sources_of(self, window: WindowState) -> SourceViews:
         seen = window.world.seen
         keyframe = widened(window.cameras[[len(window.opening) - 1]])
         cell_angle = 1 / float(keyframe.resized(cell_grid(keyframe.size)).intrinsics[0, 0])
         if self._sources is None or self._sources[0] is not seen or self._sources[1] != cell_angle:
-            self._sources = seen, cell_angle, Sources.of(seen, window.world.unit, cell_angle)
+            self._sources = seen, cell_angle, SourceViews.of(seen, window.world.unit, cell_angle)
         return self._sources[2]
 
     def _sheets_of(self, world: World) -> list[Sheet]:
@@ -122,6 +126,6 @@ class PatchGenerator:
         return [self._sheets[id(patch)][1] for patch in world.patches]
 
 
-def _doubt(observed: Warp, chunk: Chunk, sources: Sources) -> Float[Tensor, "frames rows columns"]:
+def _doubt(observed: Warp, chunk: Chunk, sources: SourceViews) -> Float[Tensor, "frames rows columns"]:
     frames = range(len(chunk.frames))
     return torch.stack([warp_surprise(observed[at : at + 1], chunk.cameras[[at]], sources) for at in frames])

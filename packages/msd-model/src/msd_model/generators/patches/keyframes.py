@@ -20,7 +20,7 @@ WALK = 0.1
 """In scene depths."""
 
 
-class Scout:
+class KeyframeSelector:
     """Keeps count of what each frame still lacks, in small pictures of them."""
 
     def __init__(self, cameras: Cameras, observed: Warp, fineness: float, unit: float) -> None:

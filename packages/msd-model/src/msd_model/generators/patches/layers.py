@@ -24,7 +24,7 @@ RELIT_EDGE, RELIT_LEAD = 0.2, 0.08
 
 
 @dataclass(frozen=True)
-class Picture:
+class Composite:
     colour: Float[Tensor, "3 height width"]
     inverse_depth: Float[Tensor, "height width"]
     knownness: Float[Tensor, "height width"]
@@ -41,17 +41,17 @@ class Picture:
 
 
 def draw_layers(
-    observed: Warp, sheets: Sequence[Sheet], camera: Cameras, fineness: float = 1, wet: Sequence[Sheet] = ()
-) -> Picture:
+    observed: Warp, sheets: Sequence[Sheet], camera: Cameras, fineness: float = 1, replaceable: Sequence[Sheet] = ()
+) -> Composite:
     """`observed` is the warp of the observed memory, for this one camera. `fineness` is as in `SheetStack`.
 
-    The `wet` sheets come last, and may still be painted over.
+    The `replaceable` sheets come last, and may still be painted over.
     """
     opacity, solid = (each[0] for each in observed_layer(observed, camera))
     stack = SheetStack(camera, fineness)
     stack.draw(sheets)
     fixed = opacity + (1 - opacity) * stack.opacity
-    stack.draw(wet)
+    stack.draw(replaceable)
     imagined = stack.planes
     drawn = stack.weight > 0
     one_surface = (1.5 - (to_nearness(solid[3]) - to_nearness(imagined[3])) / RELIT_LEAD).clamp(0, 1)
@@ -67,7 +67,7 @@ def draw_layers(
     knownness = solid[4]
     doubtful = torch.maximum(knownness.clamp(max=KNOWN[0]), STRAINED * drawn)
     knownness = opacity * knownness + IMAGINED_CONFIDENCE * fit + (1 - opacity - fit) * doubtful
-    return Picture(planes[:3].clamp(0, 1), planes[3], knownness, opacity + fit, fixed)
+    return Composite(planes[:3].clamp(0, 1), planes[3], knownness, opacity + fit, fixed)
 
 
 def _relighting(gap: Float[Tensor, "3 height width"], standing: Tensor, doubtful: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Layout:
+class PatchLayout:
     sample: Float[Tensor, "5 rows columns"]
     """The features of each token."""
     pieces: Placements
@@ -65,7 +65,7 @@ def price_of(
     return UNFIT_PRICE * planes[APPEARANCE + 1] + BUSY_PRICE * planes[APPEARANCE - 1] + placed[:, None]
 
 
-def sample_layout(canvas: Canvas, projector: Projector, schedule: Schedule, random: torch.Generator) -> Layout:
+def sample_layout(canvas: Canvas, projector: Projector, schedule: Schedule, random: torch.Generator) -> PatchLayout:
     size = canvas.tokens
     maps = torch.stack([canvas.knownness, canvas.kept, canvas.narrow, canvas.foreground])
     knownness, kept, narrow, foreground = F.adaptive_avg_pool2d(maps, size)
@@ -102,7 +102,7 @@ def sample_layout(canvas: Canvas, projector: Projector, schedule: Schedule, rand
     chosen = torch.cat([torch.arange(len(menders)), _leading(denoiser.shares, wanted)]).unique()
     distance = (candidates[:, chosen] - sample.flatten(1)[:, None]).square().sum(0).sqrt()
     results = (denoiser.shares[:, chosen].T, distance, repeats.price()[:, chosen].T)
-    return Layout(sample, placements[chosen], *(each.view(-1, *size) for each in results))
+    return PatchLayout(sample, placements[chosen], *(each.view(-1, *size) for each in results))
 
 
 def _leading(shares: Float[Tensor, "tokens placements"], wanted: Float[Tensor, "tokens"]) -> Tensor:

@@ -13,7 +13,7 @@ from msd_geometry.render import IMAGINED_CONFIDENCE
 from msd_model.generators.patches.canvas import Canvas
 from msd_model.generators.patches.cuts import cut_pieces, neighbours_within
 from msd_model.generators.patches.emptiness import at_depths
-from msd_model.generators.patches.layout import Layout, price_of
+from msd_model.generators.patches.layout import PatchLayout, price_of
 from msd_model.generators.patches.levelling import level_pieces
 from msd_model.generators.patches.placements import Placements, Projector
 from msd_model.generators.patches.repeats import stands_before
@@ -54,8 +54,8 @@ class Montage:
     painted: Bool[Tensor, "rows columns"]
 
 
-def assemble(canvas: Canvas, layout: Layout, projector: Projector, random: torch.Generator) -> Montage:
-    """The pieces cover the holes, and may run on over wet sheets to wherever the seam shows least."""
+def assemble(canvas: Canvas, layout: PatchLayout, projector: Projector, random: torch.Generator) -> Montage:
+    """The pieces cover the holes, and may run on over replaceable sheets to wherever the seam shows least."""
     needed = _grown(canvas.kept < 0.9, BACKING)
     region = _grown(needed | (canvas.fixed < 0.9), 1)
     rays = projector.rays(canvas.cells)[:, region.flatten()]

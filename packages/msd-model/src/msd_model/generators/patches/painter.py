@@ -12,13 +12,13 @@ from msd_geometry.render import Sheet
 from msd_model.generators.interface import OnProgress
 from msd_model.generators.patches.canvas import Canvas, cell_grid
 from msd_model.generators.patches.emptiness import Emptiness
-from msd_model.generators.patches.keyframes import Scout, walked_to
+from msd_model.generators.patches.keyframes import KeyframeSelector, walked_to
 from msd_model.generators.patches.layers import draw_layers
 from msd_model.generators.patches.layout import Schedule, sample_layout
 from msd_model.generators.patches.montage import assemble
 from msd_model.generators.patches.placements import Projector
 from msd_model.generators.patches.relief import make_patch
-from msd_model.generators.patches.sources import CPU, Sources
+from msd_model.generators.patches.sources import CPU, SourceViews
 
 CANVAS_PIXELS = 180 * 312
 OVERPAINTING_HOLE = 0.4
@@ -27,7 +27,7 @@ OVERPAINTING_HOLE = 0.4
 
 class Painter:
     def __init__(
-        self, world: World, sources: Sources, schedule: Schedule, path: Float64[Tensor, "places 3"], seed: int
+        self, world: World, sources: SourceViews, schedule: Schedule, path: Float64[Tensor, "places 3"], seed: int
     ) -> None:
         """What is painted keeps clear of `path`."""
         self._world = world
@@ -39,21 +39,21 @@ class Painter:
         self._every_point = replace(world.observed, depth_error=torch.zeros_like(world.observed.depth_error))
 
     def paint_window(
-        self, cameras: Cameras, scout: Scout, earlier: Sequence[Sheet], on_progress: OnProgress
+        self, cameras: Cameras, selector: KeyframeSelector, earlier: Sequence[Sheet], on_progress: OnProgress
     ) -> list[Views]:
         """The new patches, front to back. All lie behind the `earlier` sheets, which have been filmed already."""
         patches: list[Views] = []
         sheets: list[Sheet] = []
-        scout.add(earlier)
-        at_first = float(scout.holes().sum())
-        while (keyframe := scout.take_keyframe()) is not None:
+        selector.add(earlier)
+        at_first = float(selector.holes().sum())
+        while (keyframe := selector.take_keyframe()) is not None:
             index, hole = keyframe
             camera = cameras[[index]]
             place = self._place(camera, sheets) if hole > OVERPAINTING_HOLE else len(sheets)
             patches.insert(place, self.paint(camera, [*earlier, *sheets[:place]], sheets[place:]))
             sheets.insert(place, Sheet.of(patches[place], self._world.unit))
-            scout.add([sheets[place]])
-            on_progress(1 - float(scout.holes().sum()) / at_first)
+            selector.add([sheets[place]])
+            on_progress(1 - float(selector.holes().sum()) / at_first)
         return patches
 
     def _place(self, camera: Cameras, sheets: Sequence[Sheet]) -> int:
@@ -63,11 +63,11 @@ class Painter:
         ]
         return max(further_back, default=-1) + 1
 
-    def paint(self, camera: Cameras, sheets: Sequence[Sheet], wet: Sequence[Sheet]) -> Views:
-        """A patch that goes behind `sheets` and in front of the `wet` ones."""
+    def paint(self, camera: Cameras, sheets: Sequence[Sheet], replaceable: Sequence[Sheet]) -> Views:
+        """A patch that goes behind `sheets` and in front of the `replaceable` ones."""
         small = camera.resized(limited_size(camera.size, CANVAS_PIXELS))
         observed = splat(self._world.observed, small).to(CPU)
-        picture = draw_layers(observed, sheets, small, camera.size[1] / small.size[1], wet)
+        picture = draw_layers(observed, sheets, small, camera.size[1] / small.size[1], replaceable)
         hint = splat(self._every_point, camera.resized(cell_grid(camera.size))).to(CPU)
         canvas = Canvas.of(picture, hint, Emptiness.along(camera, self._sources))
         projector = Projector(self._sources, camera)

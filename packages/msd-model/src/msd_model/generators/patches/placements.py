@@ -14,7 +14,7 @@ from jaxtyping import Float, Float64, Int64
 from torch import Tensor
 
 from msd_geometry import Cameras
-from msd_model.generators.patches.sources import APPEARANCE, CPU, Sources
+from msd_model.generators.patches.sources import APPEARANCE, CPU, SourceViews
 
 TURNS = 29
 STRETCHES = (0.75, 1.3, 1.8)
@@ -46,7 +46,7 @@ class Placements:
 class Projector:
     """Reads the sources through placements, along the rays of one keyframe."""
 
-    def __init__(self, sources: Sources, camera: Cameras) -> None:
+    def __init__(self, sources: SourceViews, camera: Cameras) -> None:
         self.sources = sources
         self.camera = camera
         self._level_from_keyframe = _level_from_camera(camera, sources.up)[0].float()
@@ -54,8 +54,10 @@ class Projector:
         height, width = sources.cameras.size
         fx, fy, cx, cy = sources.cameras.intrinsics.float().T
         lens = torch.eye(3).repeat(len(fx), 1, 1)
-        lens[:, 0, 0], lens[:, 0, 2] = 2 * fx / width, 2 * cx / width - 1
-        lens[:, 1, 1], lens[:, 1, 2] = 2 * fy / height, 2 * cy / height - 1
+        lens[:, 0, 0] = 2 * fx / width
+        lens[:, 0, 2] = 2 * cx / width - 1
+        lens[:, 1, 1] = 2 * fy / height
+        lens[:, 1, 2] = 2 * cy / height - 1
         source_from_keyframe = (sources.cameras.camera_from_world @ camera.world_from_camera)[:, :3, :3].float()
         ahead = self._level_from_source @ source_from_keyframe @ self._level_from_keyframe[2]
         self._headings = torch.atan2(ahead[:, 0], ahead[:, 2])
@@ -129,7 +131,8 @@ class Projector:
 
     def colour(self, placement: Placements, rays: Float[Tensor, "3 points"]) -> Float[Tensor, "3 points"]:
         """At the source's full size, for one placement."""
-        image, grid = self.sources.images[placement.view], self._grid(placement, rays)[0]
+        image = self.sources.images[placement.view]
+        grid = self._grid(placement, rays)[0]
         return F.grid_sample(image, grid[None], "bicubic", "reflection", align_corners=False)[0, :, 0]
 
     def _grid(self, placements: Placements, rays: Tensor) -> tuple[Tensor, Tensor]:

@@ -47,7 +47,9 @@ def _guess_planes(inverse: Tensor, weight: Tensor, rays: Tensor, random: torch.G
         0, columns - 1
     )
     (x, y, z), (other_x, _, other_z) = rays.flatten(1)[:, first], rays.flatten(1)[:, second]
-    here, there, none = inverse.flatten()[first], inverse.flatten()[second], torch.zeros(GUESSES)
+    here = inverse.flatten()[first]
+    there = inverse.flatten()[second]
+    none = torch.zeros(GUESSES)
     floors = torch.stack([none, here / y, none], 1)[y.abs() > 0.03]
     spread = x * other_z - z * other_x
     walls = torch.stack([here * other_z - there * z, none, there * x - here * other_x], 1) / spread[:, None]

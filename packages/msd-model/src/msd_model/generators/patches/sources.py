@@ -24,7 +24,7 @@ SHAKY_DEPTH = 0.02
 
 
 @dataclass(frozen=True)
-class Sources:
+class SourceViews:
     """A masked pixel's colour and depth are gone before anything is resampled, so no level holds a trace of them."""
 
     cameras: Cameras
@@ -43,7 +43,7 @@ class Sources:
     """The deviation of a colour from its mean."""
 
     @classmethod
-    def of(cls, seen: Views, unit: float, cell_angle: float) -> "Sources":
+    def of(cls, seen: Views, unit: float, cell_angle: float) -> "SourceViews":
         """`cell_angle` is the width of a keyframe's cell, in radians."""
         seen = seen.to(CPU)
         views = seen[_varied_views(seen, unit)]

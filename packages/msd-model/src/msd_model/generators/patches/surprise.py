@@ -11,7 +11,7 @@ from torch import Tensor
 
 from msd_geometry import Cameras, Memory, Warp, World, limited_size, to_nearness
 from msd_geometry.images import blur_images, sample_images
-from msd_model.generators.patches.sources import APPEARANCE, CPU, Sources, area_mean
+from msd_model.generators.patches.sources import APPEARANCE, CPU, SourceViews, area_mean
 
 CELLS = 90 * 156
 PATCH = 2.0
@@ -24,12 +24,12 @@ DOUBTED = 1.1
 """The sum of the three misfits, each from 0 to 1, from which a point is taken out. Its surprise is then a half."""
 
 
-def warp_surprise(warp: Warp, camera: Cameras, sources: Sources) -> Float[Tensor, "rows columns"]:
+def warp_surprise(warp: Warp, camera: Cameras, sources: SourceViews) -> Float[Tensor, "rows columns"]:
     """From 0 to 1, for one frame."""
     return _surprise(warp.colour, warp.inverse_depth, camera, sources)
 
 
-def undoubted_points(world: World, sources: Sources) -> Bool[Tensor, "points"]:
+def undoubted_points(world: World, sources: SourceViews) -> Bool[Tensor, "points"]:
     """Each observed view is judged as the warp into its own camera, so a wrong one takes no other's points with it."""
     kept = []
     for index in range(len(world.seen.cameras)):
@@ -53,7 +53,7 @@ def _surprise(
     colour: Float[Tensor, "1 3 height width"],
     inverse_depth: Float[Tensor, "1 height width"],
     camera: Cameras,
-    sources: Sources,
+    sources: SourceViews,
 ) -> Float[Tensor, "rows columns"]:
     size = limited_size(camera.size, CELLS)
     covered = (inverse_depth > 0)[:, None].float()
