@@ -135,7 +135,7 @@ class ModelOptions(Options):
     trust: Literal["regions", "tokens"] | None = None
     """Whether a token is trusted by its region's knownness or by its own."""
     self_correct: bool | None = None
-    """Imagine again the seen places that the model doubts. By default, only where that is measured to help."""
+    """Imagine again the seen places that the model doubts. Off by default."""
     write_back: WriteBack = "model"
     """Where remembered imagination gets its depth: the model, or for a transformer the geometry source. off forgets
     after each window."""
