@@ -22,6 +22,7 @@ from msd_model import (
     sample_keyframes,
     save_checkpoint,
 )
+from msd_model.generators.patches import layout
 from msd_train import EXPERIMENTS, ClipSettings, new_model
 from msd_train.objective import memory_error
 from msd_train.scores import held_out_clip
@@ -140,7 +141,14 @@ def test_the_ladder_fine_tunes_one_base_alike_and_tests_every_claim(tmp_path, mo
     assert ladder.run_ladder(options) == tables
 
 
-def test_the_ladder_tests_the_claims_with_patches_on_captures_for_each_seed(tmp_path):
+def test_the_ladder_tests_the_claims_with_patches_on_captures_for_each_seed(tmp_path, monkeypatch):
+    sampled, make_calendar = set(), layout.make_calendar
+
+    def noted(name, knownness, trust, levels):
+        sampled.add((name, levels.trusted_start))
+        return make_calendar(name, knownness, trust, levels)
+
+    monkeypatch.setattr(layout, "make_calendar", noted)
     capture = write_capture(tmp_path / "room", sweep(25), scene=room)
     settings = {"size": "tiny", "generators": ("patches",), "perceptual": "none", "captures": (capture,), "seeds": 2}
     tables = ladder.run_ladder(LadderOptions(out=tmp_path / "ladder", **settings))
@@ -150,5 +158,6 @@ def test_the_ladder_tests_the_claims_with_patches_on_captures_for_each_seed(tmp_
     assert all(
         claim.says in tables and {claim.method, claim.reference or claim.method} <= set(first) for claim in PATCH_CLAIMS
     )
-    assert first["hold"] != second["hold"] and first["hold"] != first["uniform"] and first["warp"] == second["warp"]
+    assert first["hold"] != second["hold"] and first["warp"] == second["warp"]
+    assert sampled == {("hold", 0.85), *((name, 0.5) for name in ("uniform", "hold", "sync", "continuous"))}
     assert not (tmp_path / "ladder/base").exists()

@@ -51,7 +51,10 @@ def test_a_run_writes_every_output_and_its_report_matches_the_frames(run, captur
         stream = video.streams.video[0]
         assert (stream.codec_context.name, stream.codec_context.pix_fmt, stream.average_rate) == ("h264", "yuv420p", 16)
         decoded = np.stack([frame.to_ndarray(format="rgb24") for frame in video.decode(stream)])
-    assert peak_signal_noise_ratio(frames, decoded) > 27
+    # What halving the chroma costs depends on the picture, and is no fault of the writer.
+    subsampled = (av.VideoFrame.from_ndarray(frame, "rgb24").reformat(format="yuv420p") for frame in frames)
+    expected = np.stack([frame.to_ndarray(format="rgb24") for frame in subsampled])
+    assert peak_signal_noise_ratio(expected, decoded) > 36
 
 
 @each_model
@@ -66,13 +69,19 @@ def test_replacing_the_future_with_noise_changes_no_output_pixel(run, capture, t
     assert (pictures(tmp_path / "clean/truth") != pictures(tmp_path / "noisy/truth")).any()
 
 
-@each_model
 def test_the_same_seed_gives_the_same_video_and_other_settings_do_not(run, capture, tmp_path):
-    variants = {"first": {}, "again": {}, "seed": {"seed": 1}, "hold": {"calendar": "hold"}}
+    variants = {"first": {}, "again": {}, "seed": {"seed": 1}, "calendar": {"calendar": "sync"}}
     for name, changes in variants.items():
-        run(capture, name, **{"calendar": "sync"} | changes)
+        run(capture, name, **changes)
     first, again, seed, calendar = ((tmp_path / name / "video.mp4").read_bytes() for name in variants)
     assert first == again and first != seed and first != calendar
+
+
+def test_patches_gives_one_video_for_each_seed(run, capture, tmp_path):
+    for name, seed in enumerate((0, 0, 1)):
+        run(capture, f"{name}", model="patches", seed=seed)
+    first, again, other = ((tmp_path / f"{name}/video.mp4").read_bytes() for name in range(3))
+    assert first == again != other
 
 
 @pytest.mark.parametrize("posed", [True, False])
