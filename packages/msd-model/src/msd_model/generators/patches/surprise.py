@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from msd_geometry import Cameras, Memory, Warp, World, limited_size, to_nearness
+from msd_geometry import Cameras, Memory, Warp, World, to_nearness
 from msd_geometry.images import blur_images, sample_images
+from msd_model.generators.patches.canvas import cell_grid
 from msd_model.generators.patches.sources import APPEARANCE, CPU, SourceViews, area_mean
 
-CELLS = 90 * 156
 PATCH = 2.0
 """In cells: the deviation of a patch's window."""
 HIDDEN, INTRUDING = 0.03, 0.04
@@ -55,7 +55,7 @@ def _surprise(
     camera: Cameras,
     sources: SourceViews,
 ) -> Float[Tensor, "rows columns"]:
-    size = limited_size(camera.size, CELLS)
+    size = cell_grid(camera.size)
     covered = (inverse_depth > 0)[:, None].float()
     colour, covered = area_mean(torch.cat([colour * covered, covered], 1), size).split([3, 1], 1)
     colour = colour / covered.clamp(min=1e-6)
